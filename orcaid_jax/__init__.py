@@ -1,0 +1,36 @@
+"""Turn a trained deep RL policy into a few linear rules that a person can read."""
+
+from orcaid_jax import envs, teachers
+from orcaid_jax.core.errors import OrcaidError, Status
+from orcaid_jax.core.run import Run
+from orcaid_jax.imitation.evaluation import evaluate
+from orcaid_jax.imitation.orcaid import Orcaid
+from orcaid_jax.imitation.paper import Paper
+from orcaid_jax.imitation.report import Report
+from orcaid_jax.io.export import export
+from orcaid_jax.io.rule_file import load, save
+from orcaid_jax.recipes import distill, fit, paper_recipe
+from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.students import ObliqueTree
+
+__all__ = [
+    "ObliqueTree",
+    "Orcaid",
+    "OrcaidError",
+    "Paper",
+    "Report",
+    "RuleSet",
+    "Run",
+    "Status",
+    "distill",
+    "envs",
+    "evaluate",
+    "export",
+    "fit",
+    "load",
+    "paper_recipe",
+    "save",
+    "simplify",
+    "teachers",
+]

@@ -1,0 +1,5 @@
+"""The `orcaid` command."""
+
+from orcaid_jax.cli.arguments import main
+
+__all__ = ["main"]

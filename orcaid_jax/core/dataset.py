@@ -1,0 +1,34 @@
+"""Labelled states, in arrays of fixed capacity."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from orcaid_jax.core.pytree import pytree
+from orcaid_jax.core.spec import Spec
+
+
+@pytree
+class Dataset:
+    """Rows of zero weight are padding. They hold finite values, and nothing depends on them."""
+
+    obs: Float[Array, "N F"]
+    target: Float[Array, "N A"]
+    weight: Float[Array, "N"]
+
+    @classmethod
+    def empty(cls, capacity: int, spec: Spec) -> Self:
+        shapes = (capacity, len(spec.features)), (capacity, len(spec.actions)), (capacity,)
+        return cls(*(jnp.zeros(shape, jnp.float32) for shape in shapes))
+
+    @property
+    def count(self) -> Int[Array, ""]:
+        return jnp.sum(self.weight > 0, dtype=jnp.int32)
+
+    def append(self, rows: "Dataset") -> Self:
+        """Write the real rows after this set's own, which come first. Any overflow is dropped."""
+        real = rows.weight > 0
+        slots = jnp.where(real, self.count + jnp.cumsum(real) - 1, len(self.weight))
+        return jax.tree.map(lambda old, new: old.at[slots].set(new, mode="drop"), self, rows)

@@ -1,0 +1,38 @@
+"""The one interface that every simulator stands behind."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
+
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.spec import Spec
+
+
+class Step(NamedTuple):
+    state: Any
+    obs: Float[ArrayLike, "F"]
+    reward: Float[ArrayLike, ""]
+    done: Bool[ArrayLike, ""]  # terminated or truncated
+
+
+@pytree
+class Env(ABC):
+    """One episode of a task. Nothing is read from an episode after it is done."""
+
+    spec: Spec = static()
+    horizon: int = static()  # episodes are truncated after this many steps
+    task: str | None = static()  # which of the paper's nine tasks this is, if any
+
+    @property
+    def lanes(self) -> int | None:
+        """How many episodes a host simulator can have under way. None if it is pure JAX."""
+        return None
+
+    @abstractmethod
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[ArrayLike, "F"]]:
+        """The first state and observation."""
+
+    @abstractmethod
+    def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
+        """Take one action. The state carries any randomness."""

@@ -1,0 +1,52 @@
+"""Errors that name their cause, and the status codes that carry them out of a trace."""
+
+import enum
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int
+
+
+class OrcaidError(ValueError):
+    """A fault in what the user supplied. The message names the cause."""
+
+
+class Status(enum.IntEnum):
+    """What went wrong first in a compiled program, which cannot raise."""
+
+    OK = 0
+    TEACHER = 1
+    POLICY = 2
+    OBSERVATION = 3
+    REWARD = 4
+    DATA = 5
+    OVERFLOW = 6
+
+
+_CAUSES = {
+    Status.TEACHER: "the teacher returned a NaN or infinite action; check its weights and inputs",
+    Status.POLICY: "the policy returned a NaN or infinite action; "
+    "if its rules were edited, check that they cover every state",
+    Status.OBSERVATION: "the environment's simulator returned a NaN or infinite observation",
+    Status.REWARD: "the environment's simulator returned a NaN or infinite reward",
+    Status.DATA: "the observations or actions hold a NaN or infinite value",
+    Status.OVERFLOW: "a coefficient is too large for float32; rescale the features or actions",
+}
+
+
+def failure(failed: Bool[ArrayLike, ""], cause: Int[ArrayLike, ""]) -> Int[Array, ""]:
+    """`cause` if `failed`, and `Status.OK` otherwise."""
+    return jnp.where(failed, jnp.int32(cause), jnp.int32(0))
+
+
+def first_failure(*statuses: Int[ArrayLike, ""]) -> Int[Array, ""]:
+    """The first status that is not OK: later ones are usually its consequences."""
+    stacked = jnp.array(statuses, jnp.int32)
+    return stacked[jnp.argmax(stacked != 0)]
+
+
+def raise_on(status: Int[ArrayLike, "..."]) -> None:
+    """Raise the error that a concrete status stands for, if any."""
+    for code in np.ravel(status):
+        if code:
+            raise OrcaidError(_CAUSES[Status(code)])

@@ -1,0 +1,36 @@
+"""Frozen dataclasses that are JAX pytrees."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import ArrayLike, Bool
+
+T = TypeVar("T")
+
+
+def static(**options: Any) -> Any:
+    """A field that sets a shape or selects code. Changing it recompiles."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass whose fields are traced, but for those marked `static`."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def select(condition: Bool[ArrayLike, ""], if_true: T, if_false: T) -> T:
+    """`jnp.where` over two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def take(batch: T, index: Any) -> T:
+    """Index the leading axis of every array in a pytree."""
+    return jax.tree.map(lambda leaf: leaf[index], batch)
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is abstract, as under `jit` or `vmap`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

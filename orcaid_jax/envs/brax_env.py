@@ -1,0 +1,76 @@
+"""brax environments."""
+
+import functools
+import warnings
+from typing import Any
+
+import jax
+from brax import envs
+from brax.envs.wrappers import training
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.spec import UNBOUNDED
+from orcaid_jax.envs.tasks import BRAX_REACHER, describe, known_task, unsupported
+
+_DEFAULT_HORIZON = 1000  # as in brax.envs.create
+
+
+@pytree
+class BraxEnv(Env):
+    simulator: Any = static()
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
+        # brax's wrappers read a batch shape off raw keys, and fail on typed ones.
+        state = self.simulator.reset(jax.random.bits(key, (2,), "uint32"))
+        return state, state.obs.ravel()
+
+    def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
+        state = self.simulator.step(state, action)
+        return Step(state, state.obs.ravel(), state.reward, state.done > 0)
+
+
+def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
+    # One object for each name, since a new object would recompile.
+    make = _make if options else _make_once
+    return from_object(make(name, **options), horizon)
+
+
+def from_object(simulator: Any, horizon: int | None) -> Env:
+    wrappers = _wrappers(simulator)
+    if any(isinstance(wrapper, training.VmapWrapper) for wrapper in wrappers):
+        raise OrcaidError("this brax environment is batched; create it without batch_size")
+    obs = jax.eval_shape(simulator.reset, jax.random.PRNGKey(0)).obs
+    if not isinstance(obs, jax.ShapeDtypeStruct):
+        raise unsupported("observations", obs)
+    limits = [
+        -(-wrapper.episode_length // wrapper.action_repeat)
+        for wrapper in wrappers
+        if isinstance(wrapper, training.EpisodeWrapper)
+    ]
+    # Anyone else's subclass or wrapper may have changed what the features mean.
+    stock = all(type(p).__module__.startswith("brax.") for p in [*wrappers, simulator.unwrapped])
+    task = known_task(type(simulator.unwrapped).__name__) if stock else None
+    layout = BRAX_REACHER if task == "Reacher" else None
+    spec = describe(task, (obs.size, simulator.action_size), UNBOUNDED, (-1, 1), layout)
+    return BraxEnv(spec, horizon or min(limits, default=_DEFAULT_HORIZON), task, simulator)
+
+
+def _make(name: str, **options: Any) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Brax System, .* not actively being maintained")
+            return envs.get_environment(name, **options)
+    except KeyError as error:
+        raise OrcaidError(f"brax has no environment {name!r}; its names are like hopper") from error
+    except (ValueError, TypeError) as error:
+        raise OrcaidError(f"cannot make brax:{name}: {error}") from error
+
+
+_make_once = functools.cache(_make)
+
+
+def _wrappers(simulator: Any) -> list[Any]:
+    return [simulator, *_wrappers(simulator.env)] if isinstance(simulator, envs.Wrapper) else []

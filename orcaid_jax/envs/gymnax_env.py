@@ -1,0 +1,80 @@
+"""gymnax environments."""
+
+import functools
+import math
+from typing import Any
+
+import gymnax
+import jax
+import jax.numpy as jnp
+from gymnax.environments import spaces
+from gymnax.environments.classic_control import ContinuousMountainCar, Pendulum
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.envs.tasks import describe, unsupported
+
+
+class _WalledMountainCar(ContinuousMountainCar):
+    """Stops the car at the left wall, as Gymnasium does and gymnax does not."""
+
+    def step_env(self, key: PRNGKeyArray, state: Any, action: Array, params: Any) -> Any:
+        _, state, *outcome = super().step_env(key, state, action, params)
+        hit_wall = (state.position <= params.min_position) & (state.velocity < 0)
+        state = state.replace(velocity=jnp.where(hit_wall, 0.0, state.velocity))
+        return self.get_obs(state), state, *outcome
+
+
+_MOUNTAIN_CAR = _WalledMountainCar()
+_TASKS = {Pendulum: "Pendulum", _WalledMountainCar: "MountainCarContinuous"}
+# One object for each name, since a new object would recompile.
+_make = functools.cache(gymnax.make)
+
+
+@pytree
+class GymnaxEnv(Env):
+    simulator: Any = static()
+    action_shape: tuple[int, ...] = static()
+    params: Any
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
+        key, reset_key = jax.random.split(key)
+        obs, state = self.simulator.reset(reset_key, self.params)
+        return (key, state), obs.ravel()
+
+    def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
+        key, step_key = jax.random.split(state[0])
+        # `step`, although it also resets: `step_env` would bypass the user's wrappers.
+        obs, inner, reward, terminated, truncated, _ = self.simulator.step(
+            step_key, state[1], jnp.reshape(action, self.action_shape), self.params
+        )
+        return Step((key, inner), obs.ravel(), reward, jnp.logical_or(terminated, truncated))
+
+
+def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
+    try:
+        simulator, params = _make(name)
+        params = params.replace(**options)
+    except (ValueError, TypeError) as error:
+        raise OrcaidError(f"cannot make gymnax:{name}: {error}") from error
+    return from_object((simulator, params), horizon)
+
+
+def from_object(source: Any, horizon: int | None) -> Env:
+    simulator, params = source if isinstance(source, tuple) else (source, source.default_params)
+    if type(simulator) is ContinuousMountainCar:
+        simulator = _MOUNTAIN_CAR
+    if horizon is not None:
+        params = params.replace(max_steps_in_episode=horizon)
+    seen, taken = simulator.observation_space(params), simulator.action_space(params)
+    for what, space in ("actions", taken), ("observations", seen):
+        if not isinstance(space, spaces.Box):
+            raise unsupported(what, space)
+    task = _TASKS.get(type(simulator))
+    widths = math.prod(seen.shape), math.prod(taken.shape)
+    spec = describe(task, widths, (seen.low, seen.high), (taken.low, taken.high))
+    return GymnaxEnv(
+        spec, int(params.max_steps_in_episode), task, simulator, tuple(taken.shape), params
+    )

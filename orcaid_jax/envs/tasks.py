@@ -1,0 +1,86 @@
+"""Feature and action names for the nine tasks of the ORCAID paper."""
+
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.spec import Bounds, Spec, variables
+
+_BINARY = ("left_leg_contact", "right_leg_contact")
+_DOUBLE_PENDULUM = (
+    "cart_x sin_pole1 sin_pole2 cos_pole1 cos_pole2 cart_vx pole1_angvel pole2_angvel"
+)
+_REACHER = "cos_shoulder cos_elbow sin_shoulder sin_elbow target_x target_y {} tip_dx tip_dy"
+_CHEETAH_JOINTS = "back_thigh back_shin back_foot front_thigh front_shin front_foot"
+
+
+def _each(parts: str, quantity: str) -> str:
+    return " ".join(f"{part}_{quantity}" for part in parts.split())
+
+
+def _runner(joints: str) -> tuple[str, list[str]]:
+    parts = f"torso {joints}"
+    return _each(joints, "torque"), [
+        f"height {_each(parts, 'angle')} vx vz {_each(parts, 'angvel')}"
+    ]
+
+
+# Each task has its actions, and its features in each version. Versions differ in width.
+_NAMES = {
+    "MountainCarContinuous": ("force", ["position velocity"]),
+    "Pendulum": ("torque", ["cos_theta sin_theta theta_dot"]),
+    "LunarLanderContinuous": (
+        "main_engine side_engine",
+        [f"x y vx vy angle angvel {' '.join(_BINARY)}"],
+    ),
+    "InvertedPendulum": ("force", ["cart_x pole_angle cart_vx pole_angvel"]),
+    "InvertedDoublePendulum": (
+        "force",
+        [
+            _DOUBLE_PENDULUM,
+            f"{_DOUBLE_PENDULUM} cart_constraint",
+            f"{_DOUBLE_PENDULUM} {_each('cart pole1 pole2', 'constraint')}",
+        ],
+    ),
+    "Reacher": (
+        "shoulder_torque elbow_torque",
+        [_REACHER.format("shoulder_angvel elbow_angvel") + last for last in ("", " tip_dz")],
+    ),
+    "Swimmer": (
+        "joint1_torque joint2_torque",
+        [f"{_each('head joint1 joint2', 'angle')} vx vy {_each('head joint1 joint2', 'angvel')}"],
+    ),
+    "Hopper": _runner("thigh leg foot"),
+    "HalfCheetah": _runner(_CHEETAH_JOINTS),
+}
+BRAX_REACHER = _REACHER.format("tip_vx tip_vy") + " tip_dz"
+
+
+def known_task(name: str) -> str | None:
+    """The paper's name for a simulator's task, if it is one of the nine."""
+    return next((task for task in _NAMES if task.lower() == name.lower()), None)
+
+
+def describe(
+    task: str | None,
+    widths: tuple[int, int],
+    feature_bounds: Bounds,
+    action_bounds: Bounds,
+    layout: str | None = None,
+) -> Spec:
+    """A spec with real names where the task and its widths are known, and numbered ones if not."""
+    actions, layouts = _NAMES[task] if task else ("", [])
+    features = _of_width(widths[0], [layout] if layout else layouts)
+    binary = [name for name in features or () if name in _BINARY]
+    return Spec(
+        variables("feature", widths[0], features, feature_bounds, binary),
+        variables("action", widths[1], _of_width(widths[1], [actions]), action_bounds),
+    )
+
+
+def unsupported(what: str, found: object) -> OrcaidError:
+    return OrcaidError(
+        f"the environment's {what} are {type(found).__name__}; "
+        f"only continuous {what} in one array (a Box space) are supported"
+    )
+
+
+def _of_width(width: int, layouts: list[str]) -> list[str] | None:
+    return next((names for names in map(str.split, layouts) if len(names) == width), None)

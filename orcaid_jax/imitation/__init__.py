@@ -1,0 +1,1 @@
+"""The one imitation loop, and the methods that steer it."""

@@ -1,0 +1,108 @@
+"""What the loop asks of a method, and the noisy states that methods ask the teacher about."""
+
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.run import Round
+from orcaid_jax.core.settings import check_count
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.core.student import Stage, Student
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.numerics.moments import extent
+
+MAX_ROWS = 2_000_000
+MAX_ROUNDS = 1000
+MAX_EPISODES = 10_000
+
+
+class Evidence(NamedTuple):
+    """What a method knows when a round has been played. In round 0 the teacher played."""
+
+    number: Int[Array, ""]
+    round: Round
+    states: Dataset  # visited in this round, with the teacher's actions
+    data: Dataset  # that this round's model was fitted to
+
+
+class Lesson(NamedTuple):
+    """How the next model is to be fitted."""
+
+    data: Dataset  # to keep
+    queries: Dataset  # to label and add
+    start: Tree
+    stage: Stage
+    finished: Bool[Array, ""]
+
+
+@runtime_checkable
+class Method(Protocol):
+    """A pytree of settings that says which data is kept and which model wins."""
+
+    @property
+    def steps(self) -> int:
+        """How many states to gather from the teacher."""
+
+    @property
+    def episodes(self) -> int | None:
+        """How many episodes score each model. None suits them to the task."""
+
+    def checked(self) -> Self:
+        """These settings, with numbers cast. Raises on a bad one."""
+
+    def most_fits(self, student: Student) -> int: ...
+
+    def capacity(self, student: Student) -> int:
+        """The most rows that the training data can reach."""
+
+    def start(self, blank: Tree) -> Any:
+        """The method's memory before round 0."""
+
+    def plan(
+        self, key: PRNGKeyArray, memory: Any, evidence: Evidence, student: Student
+    ) -> tuple[Any, Lesson]: ...
+
+    def choose(
+        self, memory: Any, history: Round, teacher_return: Float[Array, ""], student: Student
+    ) -> Int[Array, ""]:
+        """The round whose model wins."""
+
+
+def check_collection(method: Method) -> None:
+    check_count("steps", method.steps, 1, MAX_ROWS)
+    if method.episodes is not None:
+        check_count("episodes", method.episodes, 1, MAX_EPISODES)
+
+
+class Extent(NamedTuple):
+    """The range of each feature in a set of states."""
+
+    low: Float[Array, "F"]
+    high: Float[Array, "F"]
+    binary: Bool[Array, "F"]
+
+    @classmethod
+    def of(cls, states: Dataset, spec: Spec) -> "Extent":
+        flags = (states.obs == 0) | (states.obs == 1) | (states.weight == 0)[:, None]
+        declared = jnp.array([feature.binary for feature in spec.features])
+        return cls(*extent(states.obs, states.weight), declared | flags.all(axis=0))
+
+
+def perturb(
+    key: PRNGKeyArray,
+    obs: Float[Array, "N F"],
+    sigma: Float[ArrayLike, "F"],
+    seen: Extent,
+    spec: Spec,
+) -> Float[Array, "N F"]:
+    """Add Gaussian noise to continuous features, and round binary ones.
+
+    Noise stops at the task's bounds, outside which a teacher need not be defined.
+    """
+    low, high = spec.feature_bounds
+    noisy = obs + sigma * jax.random.normal(key, obs.shape, jnp.float32)
+    noisy = jnp.clip(noisy, jnp.minimum(low, seen.low), jnp.maximum(high, seen.high))
+    return jnp.where(seen.binary, jnp.round(obs), noisy)

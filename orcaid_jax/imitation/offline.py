@@ -1,0 +1,72 @@
+"""Fitting a student to arrays, with no environment and no teacher."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.errors import OrcaidError, Status, failure
+from orcaid_jax.core.pytree import is_traced
+from orcaid_jax.core.spec import Bounds, Spec, variables
+from orcaid_jax.core.student import Stage, Student, step_toward
+from orcaid_jax.core.tree import Tree
+
+
+def as_dataset(
+    obs: Float[ArrayLike, "N F"],
+    actions: Float[ArrayLike, "N A"],
+    feature_names: Sequence[str] | None,
+    action_names: Sequence[str] | None,
+    action_bounds: Bounds,
+) -> tuple[Dataset, Spec]:
+    obs, actions = _as_table("obs", obs), _as_table("actions", actions)
+    if len(obs) != len(actions):
+        raise OrcaidError(
+            f"obs has shape {obs.shape} and actions has shape {actions.shape}: "
+            "they need the same number of rows"
+        )
+    spec = Spec(
+        variables("feature", obs.shape[1], feature_names),
+        variables("action", actions.shape[1], action_names, action_bounds),
+    )
+    return Dataset(obs, actions, jnp.ones(len(obs), jnp.float32)), spec
+
+
+@jax.jit
+def fit_passes(key: PRNGKeyArray, data: Dataset, student: Student, blank: Tree) -> Tree:
+    """Grow in the first pass, and reach the size budget halfway through the others."""
+    finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()
+    data = jax.tree.map(jnp.nan_to_num, replace(data, target=blank.spec.clip(data.target)))
+    depth, passes = student.max_depth, student.passes
+
+    def fit(tree: Tree, number: Array) -> tuple[Tree, None]:
+        size = student.max_size
+        if size is not None and passes > 1:
+            size = jnp.where(
+                number, step_toward(tree.size, size, passes // 2 + 1 - number), jnp.inf
+            )
+        stage = Stage(jnp.where(number, depth, 0), depth, size)
+        return student.fit(jax.random.fold_in(key, number), data, tree, stage), None
+
+    start = replace(blank, status=failure(~finite, Status.DATA))
+    return jax.lax.scan(fit, start, jnp.arange(passes, dtype=jnp.int32))[0]
+
+
+def _as_table(name: str, values: Any) -> Float[Array, "N columns"]:
+    try:
+        with np.errstate(over="ignore"):
+            table = (jnp if is_traced(values) else np).asarray(values, np.float32)
+    except (TypeError, ValueError) as error:
+        raise OrcaidError(f"{name} must be an array of numbers: {error}") from error
+    if table.ndim not in (1, 2) or not table.size:
+        raise OrcaidError(f"{name} must have one row for each state, not shape {table.shape}")
+    table = table.reshape(len(table), -1)
+    if not is_traced(table) and not np.isfinite(table).all():
+        row, column = np.argwhere(~np.isfinite(table))[0]
+        raise OrcaidError(f"{name}[{row}, {column}] is NaN, infinite or too large for float32")
+    return jnp.asarray(table)

@@ -1,0 +1,100 @@
+"""The figures of an evaluation."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import special
+
+from orcaid_jax.core.errors import raise_on
+from orcaid_jax.core.pytree import pytree
+
+Interval = tuple[float, float] | None
+
+
+@pytree
+class Report:
+    """Returns and fidelity on fresh episodes. Intervals are 95%, and need two episodes.
+
+    Attributes:
+        returns: The policy's return in each episode.
+        teacher_returns: The teacher's, from the same start states. None without a teacher.
+        error_on_teacher_states: The mean squared action error, with actions scaled to [-1, 1].
+        error_on_own_states: The same, on the states that the policy itself visits.
+        status: 0, or the `Status` of a failure under `jit`.
+    """
+
+    returns: Float[Array, "E"]
+    teacher_returns: Float[Array, "E"] | None
+    error_on_teacher_states: Float[Array, ""] | None
+    error_on_own_states: Float[Array, ""] | None
+    status: Int[Array, ""]
+
+    @property
+    def mean_return(self) -> float:
+        return float(self._returns()[0].mean())
+
+    @property
+    def teacher_return(self) -> float | None:
+        return None if self.teacher_returns is None else float(self._returns()[1].mean())
+
+    @property
+    def return_ratio(self) -> float | None:
+        """Policy over teacher, or the inverse if both are negative. None if the signs differ."""
+        return self._ratio()[0]
+
+    def as_dict(self) -> dict[str, Any]:
+        own, teacher = self._returns()
+        figures = {"episodes": len(own), "return": own.mean(), "return_interval": _interval(own)}
+        if self.teacher_returns is None:
+            return figures
+        ratio, interval = self._ratio()
+        return figures | {
+            "teacher_return": teacher.mean(),
+            "teacher_return_interval": _interval(teacher),
+            "return_ratio": ratio,
+            "return_ratio_interval": interval,
+            "error_on_teacher_states": np.asarray(self.error_on_teacher_states).item(),
+            "error_on_own_states": np.asarray(self.error_on_own_states).item(),
+        }
+
+    def __str__(self) -> str:
+        figures = self.as_dict()
+
+        def with_interval(name: str, style: str) -> str:
+            if figures[name] is None:
+                return "none, since the returns differ in sign or are 0"
+            ends = figures[f"{name}_interval"]
+            interval = f"  (95% interval {ends[0]:{style}} to {ends[1]:{style}})" if ends else ""
+            return f"{figures[name]:{style}}{interval}"
+
+        lines = {"episodes": str(figures["episodes"]), "return": with_interval("return", ".5g")}
+        if self.teacher_returns is not None:
+            lines["teacher's return"] = with_interval("teacher_return", ".5g")
+            lines["return ratio"] = with_interval("return_ratio", ".1%")
+            lines["fidelity"] = (
+                f"squared action error {figures['error_on_teacher_states']:.2g} on the teacher's "
+                f"states, {figures['error_on_own_states']:.2g} on its own"
+            )
+        return "\n".join(f"{name:<18}{text}" for name, text in lines.items())
+
+    def _returns(self) -> tuple[np.ndarray, np.ndarray]:
+        raise_on(self.status)
+        return np.asarray(self.returns, float), np.asarray(self.teacher_returns, float)
+
+    def _ratio(self) -> tuple[float | None, Interval]:
+        own, teacher = self._returns()
+        if not own.mean() * teacher.mean() > 0:
+            return None, None
+        top, bottom = (own, teacher) if teacher.mean() > 0 else (teacher, own)
+        ratio = top.mean() / bottom.mean()
+        # The delta method, on paired episodes.
+        return float(ratio), _interval(ratio + (top - ratio * bottom) / bottom.mean())
+
+
+def _interval(values: np.ndarray) -> Interval:
+    if len(values) < 2:
+        return None
+    radius = special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values))
+    return float(values.mean() - radius), float(values.mean() + radius)

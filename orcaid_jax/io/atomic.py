@@ -1,0 +1,37 @@
+"""Writing a file so that a failure or an interrupt leaves the old one whole."""
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+from orcaid_jax.core.errors import OrcaidError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> Path:
+    """The file that `path` names. Call this before long work whose result goes there."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OrcaidError(f"cannot write {path}: it is a folder or a device, not a file")
+    if not target.parent.is_dir():
+        raise OrcaidError(f"cannot write {path}: there is no folder {target.parent}")
+    if not all(os.access(place, os.W_OK) for place in (target.parent, target) if place.exists()):
+        raise OrcaidError(f"cannot write {path}: permission denied")
+    return target
+
+
+def write_text(path: PathLike, text: str) -> None:
+    target = check_writable(path)
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("x", encoding="utf-8", newline="\n") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,26 @@
+"""Rounding to few decimal digits, on the device."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+_POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(39)], np.float32)
+
+
+def round_within(value: Float[Array, "..."], tolerance: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The decimal with the fewest digits that lies within `tolerance` of `value`."""
+    # Points of the finer grid are always near enough. At most one of the coarser grid's is,
+    # and any still shorter decimal is one of its points.
+    exponent = jnp.clip(jnp.floor(jnp.log10(2 * tolerance)), -38, 37).astype(jnp.int32)
+    coarse, fine = _round_to(value, exponent + 1), _round_to(value, exponent)
+    rounded = jnp.where(jnp.abs(coarse - value) <= tolerance, coarse, fine)
+    rounded = jnp.where(jnp.abs(value) <= tolerance, 0, rounded)
+    return jnp.where(tolerance > 1e-7 * jnp.abs(value), rounded, value)
+
+
+def _round_to(value: Array, exponent: Array) -> Array:
+    # Never a negative power: those are inexact in binary, and would leave a tail of digits.
+    power = jnp.asarray(_POWERS_OF_TEN)[jnp.abs(exponent)]
+    return jnp.where(
+        exponent < 0, jnp.round(value * power) / power, jnp.round(value / power) * power
+    )

@@ -1,0 +1,123 @@
+"""Least squares and backward elimination from moments, by the sweep operator.
+
+Columns are the F features and then the targets. Constant features, and those that earlier
+ones already determine, get a coefficient of exactly 0.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from orcaid_jax.numerics.moments import Moments, divide, matmul
+
+# The least share of a feature's variance that must be its own, for float32 to resolve it.
+_LEAST_PIVOT = 1e-5
+
+
+class Swept(NamedTuple):
+    """A correlation matrix after regression on the `used` features.
+
+    Among used features it holds minus their inverse; between those and the other columns,
+    regression coefficients; among the other columns, what is left unexplained.
+    """
+
+    matrix: Float[Array, "D D"]
+    used: Bool[Array, "F"]
+
+    def without(self, feature: Int[Array, ""]) -> "Swept":
+        return Swept(_pivot(self.matrix, feature, -1), self.used.at[feature].set(False))
+
+
+class Line(NamedTuple):
+    gains: Float[Array, "A F"]
+    offsets: Float[Array, "A"]
+
+
+class Elimination(NamedTuple):
+    """The whole path of backward elimination, for each target. Errors are weighted sums."""
+
+    error: Float[Array, "A"]  # with every feature
+    rise: Float[Array, "A F"]  # added when the feature's turn comes
+    price: Float[Array, "A F"]  # the largest rise up to that turn: any lower limit keeps it
+
+
+def correlation(scatter: Float[Array, "D D"]) -> tuple[Float[Array, "D D"], Float[Array, "D"]]:
+    """The correlation matrix, with zeros for constant columns, and each column's norm."""
+    norm = jnp.sqrt(jnp.diag(scatter))
+    return divide(divide(scatter, norm), norm[:, None]), norm
+
+
+def sweep(correlations: Float[Array, "D D"], allowed: Bool[Array, "F"]) -> Swept:
+    def add(feature: Array, swept: Swept) -> Swept:
+        use = allowed[feature] & (swept.matrix[feature, feature] > _LEAST_PIVOT)
+        matrix = jnp.where(use, _pivot(swept.matrix, feature, 1), swept.matrix)
+        return Swept(matrix, swept.used.at[feature].set(use))
+
+    return jax.lax.fori_loop(0, len(allowed), add, Swept(correlations, jnp.zeros_like(allowed)))
+
+
+def regress(moments: Moments, allowed: Bool[Array, "F"]) -> Line:
+    """Fit every target on the allowed features."""
+    width = len(allowed)
+    correlations, norm = correlation(moments.scatter)
+    matrix, used = sweep(correlations, allowed)
+    gains = divide(matrix[width:, :width] * norm[width:, None], norm[:width] * used)
+    return Line(gains, moments.mean[width:] - matmul(gains, moments.mean[:width]))
+
+
+def regress_each(moments: Moments, allowed: Bool[Array, "A F"]) -> Line:
+    """Fit each target on its own choice of features."""
+    targets, width = allowed.shape
+
+    def one(target: Array, allowed: Array) -> Line:
+        columns = jnp.append(jnp.arange(width), width + target)
+        scatter = moments.scatter[jnp.ix_(columns, columns)]
+        return regress(Moments(moments.weight, moments.mean[columns], scatter), allowed)
+
+    gains, offsets = jax.vmap(one)(jnp.arange(targets), allowed)
+    return Line(gains[:, 0], offsets[:, 0])
+
+
+def squared_error(moments: Moments, line: Line) -> Float[Array, "A"]:
+    """The weighted sum of squared residuals of any line on these rows."""
+    residual = jnp.hstack([line.gains, -jnp.eye(len(line.offsets), dtype=jnp.float32)])
+    bias = matmul(residual, moments.mean) + line.offsets
+    spread = jnp.sum(matmul(residual, moments.scatter) * residual, axis=1)
+    return jnp.maximum(spread, 0) + moments.weight * bias**2
+
+
+def eliminate(moments: Moments, width: int) -> Elimination:
+    """Drop the cheapest of `width` features, refit, and repeat until none is left."""
+    correlations, norm = correlation(moments.scatter)
+    matrix, used = sweep(correlations, jnp.ones(width, bool))
+
+    def path(target: Array) -> Elimination:
+        columns = jnp.append(jnp.arange(width), target)
+
+        def drop(carry: tuple[Swept, Array, Array]) -> tuple[Swept, Array, Array]:
+            swept, rise, price = carry
+            costs = divide(swept.matrix[-1, :-1] ** 2, -jnp.diag(swept.matrix)[:-1])
+            feature = jnp.argmin(jnp.where(swept.used, jnp.nan_to_num(costs), jnp.inf))
+            rise = rise.at[feature].set(costs[feature])
+            return swept.without(feature), rise, price.at[feature].set(rise.max())
+
+        zeros = jnp.zeros(width, jnp.float32)
+        start = Swept(matrix[jnp.ix_(columns, columns)], used), zeros, zeros
+        _, rise, price = jax.lax.while_loop(lambda carry: carry[0].used.any(), drop, start)
+        total = norm[target] ** 2
+        return Elimination(
+            jnp.maximum(matrix[target, target], 0) * total, rise * total, price * total
+        )
+
+    return jax.vmap(path)(jnp.arange(width, len(norm)))
+
+
+def _pivot(matrix: Float[Array, "D D"], k: Int[Array, ""], direction: int) -> Float[Array, "D D"]:
+    """Bring feature k into the regression (direction 1), or take it out again (-1)."""
+    row, pivot = matrix[k], matrix[k, k]
+    is_k = jnp.arange(len(row)) == k
+    edge = jnp.where(is_k, -1, direction * row) / pivot
+    inner = matrix - jnp.outer(row, row) / pivot
+    return jnp.where(is_k[:, None], edge, jnp.where(is_k, edge[:, None], inner))

@@ -1,0 +1,24 @@
+"""Bounded samples of a subset of rows."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+
+def sample_rows(
+    key: PRNGKeyArray, eligible: Bool[Array, "N"], capacity: int
+) -> tuple[Int[Array, "capacity"], Int[Array, "capacity"]]:
+    """Cut the eligible rows into even runs and draw one row from each, without sorting.
+
+    Returns the rows, and how many each stands for. If all eligible rows fit, each appears
+    once and the slots left over stand for 0.
+    """
+    rank = jnp.cumsum(eligible, dtype=jnp.int32)
+    each, extra = jnp.divmod(rank[-1], capacity)
+    # Runs differ in length by at most one. `slot * count` would overflow int32.
+    slot = jnp.arange(capacity + 1, dtype=jnp.int32)
+    spread = (slot * (extra.astype(jnp.float32) / capacity)).astype(jnp.int32)
+    edges = slot * each + jnp.where(each > 0, spread, jnp.minimum(slot, extra))
+    lengths = jnp.diff(edges.at[-1].set(rank[-1]))
+    drawn = edges[:-1] + jax.random.randint(key, (capacity,), 0, lengths, jnp.int32)
+    return jnp.minimum(jnp.searchsorted(rank, drawn + 1), len(rank) - 1), lengths

@@ -1,0 +1,113 @@
+"""The entry points that put a student and a method together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.policy import Policy, as_policy
+from orcaid_jax.core.run import Run
+from orcaid_jax.core.settings import as_key
+from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
+from orcaid_jax.core.student import Student
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.envs import make
+from orcaid_jax.imitation.loop import Problem, Progress, run_loop
+from orcaid_jax.imitation.method import Method
+from orcaid_jax.imitation.offline import as_dataset, fit_passes
+from orcaid_jax.imitation.orcaid import Orcaid
+from orcaid_jax.imitation.paper import Paper
+from orcaid_jax.students import ObliqueTree
+
+# The ORCAID paper's Table 24 (steps, clusters, samples, noise, max_mse), and Table 25's depth.
+_PAPER_SETTINGS = {
+    "MountainCarContinuous": (1_000, 4, 1_000, 0.15, 0.05, 3),
+    "Pendulum": (20_000, 15, 5_000, 0.15, 0.2, 3),
+    "LunarLanderContinuous": (50_000, 30, 5_000, 0.15, 0.05, 4),
+    "InvertedPendulum": (20_000, 25, 5_000, 0.15, 0.45, 2),
+    "InvertedDoublePendulum": (100_000, 100, 20_000, 0.05, 0.001, 3),
+    "Reacher": (100_000, 100, 20_000, 0.05, 0.002, 4),
+    "Swimmer": (100_000, 100, 20_000, 0.15, 0.05, 2),
+    "Hopper": (100_000, 400, 20_000, 0.02, 0.01, 4),
+    "HalfCheetah": (100_000, 6_000, 40_000, 0.01, 0.01, 6),
+}
+
+
+def distill(
+    key: PRNGKeyArray,
+    env: Any,
+    teacher: Policy,
+    student: Student | None = None,
+    method: Method | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Run:
+    """Fit a student to a teacher, by playing both in an environment.
+
+    With a gymnax or brax environment and a JAX teacher this is one compiled scan, which works
+    under `jit` and `vmap`. Otherwise a Python loop drives the same compiled update.
+
+    Args:
+        key: Picks all that is random.
+        env: An environment, or anything that `ox.envs.make` takes.
+        teacher: Any function from one observation to one action.
+        student: What to fit. `ObliqueTree()` by default.
+        method: How to gather data and choose among models. `Orcaid()` by default.
+        progress: Called with (rounds done, rounds in all). Python then drives the rounds.
+    """
+    key, env = as_key(key), make(env)
+    method = Orcaid() if method is None else method
+    if isinstance(method, type) or not isinstance(method, Method):
+        raise OrcaidError(f"the method must be an object such as ox.Orcaid(), not {method!r}")
+    teacher = as_policy(teacher, env.spec, "teacher")
+    return run_loop(
+        Problem(key, env, teacher, _checked(student, env.spec), method.checked()), progress
+    )
+
+
+def fit(
+    key: PRNGKeyArray,
+    obs: Float[ArrayLike, "N F"],
+    actions: Float[ArrayLike, "N A"],
+    student: Student | None = None,
+    *,
+    feature_names: Sequence[str] | None = None,
+    action_names: Sequence[str] | None = None,
+    action_bounds: Bounds = UNBOUNDED,
+) -> Tree:
+    """Fit a student to arrays of observations and actions. Works under `jit` and `vmap`.
+
+    Args:
+        key: Picks all that is random.
+        obs: One row for each state.
+        actions: One row, or one number, for each state.
+        student: What to fit. `ObliqueTree()` by default.
+        feature_names: A name for each column of `obs`.
+        action_names: A name for each column of `actions`.
+        action_bounds: (low, high), each one number or one for each action. Actions are clipped.
+    """
+    data, spec = as_dataset(obs, actions, feature_names, action_names, action_bounds)
+    student = _checked(student, spec)
+    return fit_passes(as_key(key), data, student, student.blank(spec))
+
+
+def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
+    """The paper's student and method, with its published settings if this is one of its tasks."""
+    task = make(env).task
+    if task is None:
+        return ObliqueTree(refine_steps=0), Paper()
+    steps, clusters, samples, noise, max_mse, depth = _PAPER_SETTINGS[task]
+    return (
+        ObliqueTree(max_depth=depth, refine_steps=0, max_mse=max_mse),
+        Paper(steps=steps, clusters=clusters, samples=samples, noise=noise),
+    )
+
+
+def _checked(student: Student | None, spec: Spec) -> Student:
+    student = ObliqueTree() if student is None else student
+    if isinstance(student, type) or not isinstance(student, Student):
+        raise OrcaidError(
+            f"the student must be an object such as ox.ObliqueTree(), not {student!r}"
+        )
+    return student.checked(spec)

@@ -1,0 +1,1 @@
+"""Rules in raw units: making them from a tree, minimising them and printing them."""

@@ -1,0 +1,95 @@
+"""From a fitted tree to rules that act the same."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from orcaid_jax.core.errors import OrcaidError, raise_on
+from orcaid_jax.core.pytree import is_traced
+from orcaid_jax.core.run import Run
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.rules.minimise import Clause, minimise
+from orcaid_jax.rules.ruleset import RuleSet
+
+
+def simplify(model: Run | Tree | RuleSet) -> RuleSet:
+    """The rules of a run or a fitted student, most visited first. No action changes.
+
+    Raises:
+        OrcaidError: If the distillation failed. The message names the cause.
+    """
+    if isinstance(model, RuleSet):
+        return model
+    tree = _one_tree(model)
+    planes, first, plane_of_node = np.unique(
+        np.column_stack([_tidy(tree.weights), _tidy(tree.thresholds)]),
+        axis=0,
+        return_index=True,
+        return_inverse=True,
+    )
+    # Conditions are numbered from the root down, and a plane that occurs twice counts once.
+    order = np.argsort(first)
+    planes, condition_of_node = planes[order], np.argsort(order)[plane_of_node.ravel()]
+    leaves = list(_leaves(tree, condition_of_node, 0, frozenset()))
+    pairs = minimise(leaves, planes[:, :-1], planes[:, -1])
+
+    regions = sorted({region for _, region in pairs}, key=lambda r: (-tree.shares[r], r))
+    pairs.sort(key=lambda pair: (regions.index(pair[1]), len(pair[0]), sorted(pair[0])))
+    clauses = np.zeros((len(pairs), len(planes)), np.int8)
+    for row, (clause, _) in enumerate(pairs):
+        for condition, holds in clause:
+            clauses[row, condition] = 1 if holds else -1
+    used = clauses.any(axis=0)
+    return RuleSet(
+        weights=jnp.asarray(planes[used, :-1]),
+        thresholds=jnp.asarray(planes[used, -1]),
+        clauses=jnp.asarray(clauses[:, used]),
+        rule_of_clause=jnp.array([regions.index(region) for _, region in pairs], jnp.int32),
+        gains=jnp.asarray(_tidy(tree.gains[np.array(regions)])),
+        offsets=jnp.asarray(_tidy(tree.offsets[np.array(regions)])),
+        shares=jnp.asarray(tree.shares[np.array(regions)]),
+        spec=tree.spec,
+    )
+
+
+def _one_tree(model: Run | Tree) -> Tree:
+    tree = model.policy if isinstance(model, Run) else model
+    if not isinstance(tree, Tree):
+        raise OrcaidError(f"expected the result of distill or fit, not {type(model).__name__}")
+    if is_traced(tree):
+        raise OrcaidError("simplify runs on the host: call it outside jit and vmap")
+    if tree.status.ndim:
+        raise OrcaidError(
+            f"this is a batch of shape {tree.status.shape}; "
+            "pick one with jax.tree.map(lambda x: x[0], runs)"
+        )
+    raise_on(tree.status)
+    return jax.device_get(tree)
+
+
+def _leaves(
+    tree: Tree, condition_of_node: np.ndarray, node: int, path: Clause
+) -> Iterator[tuple[Clause, int]]:
+    """Each reachable leaf's conditions and region."""
+    splits = len(tree.thresholds)
+    if node >= splits:
+        yield path, int(tree.region[node - splits])
+        return
+    for child, holds in (2 * node + 1, True), (2 * node + 2, False):
+        if tree.weights[node].any():
+            literal = int(condition_of_node[node]), holds
+            yield from _leaves(tree, condition_of_node, child, path | {literal})
+        elif holds == (tree.thresholds[node] >= 0):
+            yield from _leaves(tree, condition_of_node, child, path)
+
+
+def _tidy(values: Float[Array, "..."]) -> Float[np.ndarray, "..."]:
+    """A device may miss a short decimal by one last bit, which would print as a tail of digits."""
+    exact = np.asarray(values)
+    short = np.array([float(f"{v:.5g}") for v in exact.ravel()], np.float32).reshape(exact.shape)
+    return np.where(np.abs(short - exact) <= np.spacing(np.abs(exact)), short, exact) + np.float32(
+        0
+    )

@@ -1,0 +1,1 @@
+"""The oblique tree. Every step between `scaling` and `rounding` works in scaled units."""

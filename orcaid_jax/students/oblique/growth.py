@@ -1,0 +1,79 @@
+"""Greedy growth, level by level: BuildNode in ORCAID's Algorithm 1."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.pytree import take
+from orcaid_jax.core.tree import Tree, level_nodes
+from orcaid_jax.numerics.sampling import sample_rows
+from orcaid_jax.students.oblique.search import Split, find_split
+from orcaid_jax.students.oblique.settings import Settings
+
+
+def grow(
+    key: PRNGKeyArray,
+    tree: Tree,
+    data: Dataset,
+    keep: Int[ArrayLike, ""],
+    depth: Int[ArrayLike, ""],
+    settings: Settings,
+) -> Tree:
+    """Keep the first `keep` levels of splits, and grow new ones down to `depth`."""
+
+    def grow_level(level: Array, tree: Tree) -> Tree:
+        node_of_row = tree.ancestor(tree.leaf(data.obs), level)
+
+        def split_node(node: Array, tree: Tree) -> Tree:
+            sample_key, search_key = jax.random.split(jax.random.fold_in(key, node))
+            sample, counts = node_sample(sample_key, data, node_of_row == node, settings.node_rows)
+            weights, threshold = jax.lax.cond(
+                counts.sum() >= 2 * settings.min_samples,
+                lambda: find_split(search_key, sample, counts, settings),
+                lambda: Split(tree.weights[node], tree.thresholds[node]),
+            )
+            return replace(
+                tree,
+                weights=tree.weights.at[node].set(weights),
+                thresholds=tree.thresholds.at[node].set(threshold),
+            )
+
+        return jax.lax.fori_loop((1 << level) - 1, (2 << level) - 1, split_node, tree)
+
+    cleared = bypass(tree, node_levels(tree) >= keep)
+    return jax.lax.fori_loop(jnp.int32(keep), jnp.int32(depth), grow_level, cleared)
+
+
+def node_sample(
+    key: PRNGKeyArray, data: Dataset, inside: Bool[Array, "N"], capacity: int
+) -> tuple[Dataset, Int[Array, "capacity"]]:
+    """A bounded sample of a node's rows, and how many rows each stands for."""
+    rows, counts = sample_rows(key, inside & (data.weight > 0), min(capacity, len(inside)))
+    sample = take(data, rows)
+    return replace(sample, weight=sample.weight * counts), counts
+
+
+def node_levels(tree: Tree) -> Int[np.ndarray, "S"]:
+    return np.repeat(np.arange(tree.depth), 2 ** np.arange(tree.depth)).astype(np.int32)
+
+
+def bypass(tree: Tree, nodes: Bool[ArrayLike, "S"], go_right: Bool[ArrayLike, "S"] = False) -> Tree:
+    """Replace splits by a fixed turn."""
+    return replace(
+        tree,
+        weights=jnp.where(jnp.asarray(nodes)[:, None], 0, tree.weights),
+        thresholds=jnp.where(nodes, -jnp.float32(go_right), tree.thresholds),
+    )
+
+
+def without_starved_leaves(tree: Tree, data: Dataset, fewest: Float[Array, ""]) -> Tree:
+    """Bypass the splits that new data or refinement left with too few rows on one side."""
+    rows = jnp.bincount(tree.leaf(data.obs), (data.weight > 0) * 1, length=len(tree.region))
+    sides = jnp.zeros((len(tree.thresholds), 2), rows.dtype)
+    for level in range(tree.depth):
+        sides = sides.at[level_nodes(level)].set(rows.reshape(2**level, 2, -1).sum(axis=2))
+    return bypass(tree, sides.min(axis=1) < fewest, sides[:, 1] > sides[:, 0])

@@ -1,0 +1,102 @@
+"""Joint refinement of all splits and heads by gradient descent. The paper has no such step."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.pytree import select, take
+from orcaid_jax.core.tree import Tree, level_nodes
+from orcaid_jax.numerics.moments import divide, matmul
+from orcaid_jax.numerics.sampling import sample_rows
+
+_BATCH_ROWS = 256
+_LEARNING_RATE = 0.01
+# How far routing is blurred at the first and last step, as a share of a node's spread.
+_SOFTNESS = (0.1, 0.02)
+
+
+class _Parameters(NamedTuple):
+    weights: Float[Array, "S F"]
+    thresholds: Float[Array, "S"]
+    gains: Float[Array, "L A F"]
+    offsets: Float[Array, "L A"]
+
+
+def action_errors(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> Float[Array, "A"]:
+    """The mean squared error of each clipped action."""
+    action = jnp.clip(tree.head(tree.leaf(data.obs), data.obs), *bounds)
+    return matmul(data.weight, (action - data.target) ** 2)
+
+
+def refine(
+    key: PRNGKeyArray, tree: Tree, data: Dataset, bounds: Float[Array, "2 A"], steps: int
+) -> Tree:
+    """Run Adam through soft routing and the clip, and keep the result if the hard tree gains.
+
+    Zero coefficients stay zero, so the size does not grow.
+    """
+    splits = tree.weights.any(axis=1)
+    spread = _margin_spreads(tree, data)
+    start = _Parameters(
+        divide(tree.weights, spread[:, None]),
+        jnp.where(splits, divide(tree.thresholds, spread), tree.thresholds),
+        tree.gains,
+        tree.offsets,
+    )
+    free = _Parameters(tree.weights != 0, splits, tree.gains != 0, jnp.bool(True))
+    optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, steps))
+    order_key, batch_key = jax.random.split(key)
+    real_rows, _ = sample_rows(order_key, data.weight > 0, len(data.weight))
+    batches = jax.random.randint(batch_key, (steps, _BATCH_ROWS), 0, data.count, jnp.int32)
+
+    def step(carry: tuple[Any, Any], plan: tuple[Array, Array]) -> tuple[tuple[Any, Any], None]:
+        parameters, state = carry
+        batch, softness = take(data, real_rows[plan[0]]), plan[1]
+        slope = jax.grad(_soft_error)(parameters, tree, batch, bounds, softness)
+        updates, state = optimiser.update(jax.tree.map(jnp.multiply, slope, free), state)
+        return (optax.apply_updates(parameters, updates), state), None
+
+    plans = batches, jnp.geomspace(*_SOFTNESS, steps, dtype=jnp.float32)
+    (end, _), _ = jax.lax.scan(step, (start, optimiser.init(start)), plans)
+    refined = replace(tree, **end._asdict())
+    gained = action_errors(refined, data, bounds).sum() < action_errors(tree, data, bounds).sum()
+    return select(gained, refined, tree)
+
+
+def _margin_spreads(tree: Tree, data: Dataset) -> Float[Array, "S"]:
+    """The root mean square margin of each node's own rows."""
+    leaf = tree.leaf(data.obs)
+    squares, mass = jnp.zeros((2, len(tree.thresholds)), jnp.float32)
+    for level in range(tree.depth):
+        node = tree.ancestor(leaf, level)
+        squares = squares.at[node].add(data.weight * tree.margin(node, data.obs) ** 2)
+        mass = mass.at[node].add(data.weight)
+    return jnp.where(squares > 0, jnp.sqrt(divide(squares, mass)), 1)
+
+
+def _soft_error(
+    parameters: _Parameters,
+    tree: Tree,
+    batch: Dataset,
+    bounds: Float[Array, "2 A"],
+    softness: Float[Array, ""],
+) -> Float[Array, ""]:
+    """The expected error when each split is a coin that the margin biases."""
+    margins = matmul(parameters.weights, batch.obs.T) - parameters.thresholds[:, None]
+    right = jnp.where(
+        tree.weights.any(axis=1)[:, None], jax.nn.sigmoid(margins / softness), margins > 0
+    )
+    reach = divide(batch.weight, batch.weight.sum())[None]
+    for nodes in map(level_nodes, range(tree.depth)):
+        sides = jnp.stack([reach * (1 - right[nodes]), reach * right[nodes]], axis=1)
+        reach = sides.reshape(-1, reach.shape[1])
+    gains, offsets = parameters.gains[tree.region], parameters.offsets[tree.region]
+    action = matmul(gains, batch.obs.T) + offsets[..., None]
+    # The gradient passes straight through the clip, so a head stuck beyond a bound can return.
+    action += jax.lax.stop_gradient(jnp.clip(action, *bounds[..., None]) - action)
+    return jnp.sum(reach * jnp.sum((action - batch.target.T) ** 2, axis=1))

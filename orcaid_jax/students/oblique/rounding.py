@@ -1,0 +1,100 @@
+"""From a scaled tree to one in raw units whose numbers are short decimals.
+
+This runs inside every fit, so the model that is scored is the model that is printed.
+"""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.numerics.decimals import round_within
+from orcaid_jax.numerics.moments import divide, matmul, weighted_mean
+from orcaid_jax.students.oblique.growth import node_levels, node_sample
+from orcaid_jax.students.oblique.scaling import Scaling
+from orcaid_jax.students.oblique.search import Split, boundary_centre
+
+# A head may move by this share of the model's own error, within these shares of the action radius.
+_HEAD_SHARE, _HEAD_LIMITS = 0.03, (1e-4, 5e-3)
+# A split may send this share of its rows the other way: 1% of the model's error, up to a limit.
+_FLIP_SHARE, _FLIP_LIMIT = 0.01, 2e-3
+_SPLIT_TOLERANCES = np.geomspace(0.3, 1e-6, 12, dtype=np.float32)
+_SPLIT_ROWS = 4096
+
+
+def rounded(
+    key: PRNGKeyArray, tree: Tree, data: Dataset, scaling: Scaling, errors: Float[Array, "A"]
+) -> Tree:
+    """`errors` is the tree's mean squared error on each action; it sets how much may change."""
+    leaf = tree.leaf(data.obs)
+    gains, offsets = _round_heads(tree, data, tree.region[leaf], scaling, errors)
+    tree = replace(tree, gains=gains, offsets=offsets)
+    if not tree.depth:
+        return tree
+    flips = jnp.minimum(_FLIP_SHARE * errors.mean(), _FLIP_LIMIT)
+
+    def round_node(place: tuple[Array, Array]) -> Split:
+        node, level = place
+        sample, _ = node_sample(key, data, tree.ancestor(leaf, level) == node, _SPLIT_ROWS)
+        return _round_split(
+            Split(tree.weights[node], tree.thresholds[node]), sample, scaling, flips
+        )
+
+    weights, thresholds = jax.lax.map(
+        round_node, (jnp.arange(len(tree.weights)), node_levels(tree))
+    )
+    splits = tree.weights.any(axis=1)
+    return replace(tree, weights=weights, thresholds=jnp.where(splits, thresholds, tree.thresholds))
+
+
+def _round_heads(
+    tree: Tree, data: Dataset, region: Array, scaling: Scaling, errors: Float[Array, "A"]
+) -> tuple[Float[Array, "L A F"], Float[Array, "L A"]]:
+    totals = jax.ops.segment_sum(data.obs * data.weight[:, None], region, len(tree.region))
+    mass = jax.ops.segment_sum(data.weight, region, len(tree.region))
+    centre = divide(totals, mass[:, None])[:, None]
+    slack = jnp.clip(_HEAD_SHARE * jnp.sqrt(errors), *_HEAD_LIMITS) * scaling.radius
+    slack /= jnp.sqrt(1 + jnp.count_nonzero(tree.gains, axis=2).astype(jnp.float32))
+    exact = divide(tree.gains * scaling.radius[:, None], scaling.std)
+    gains = round_within(exact, divide(slack[..., None], scaling.std))
+    # The offset makes up for the rounded gains at the region's centre.
+    at_centre = (tree.offsets + jnp.sum(tree.gains * centre, axis=2)) * scaling.radius
+    offsets = at_centre + scaling.middle - jnp.sum(gains * (scaling.mean + scaling.std * centre), 2)
+    return gains, round_within(offsets, slack)
+
+
+def _round_split(split: Split, sample: Dataset, scaling: Scaling, flips: Array) -> Split:
+    """The coarsest rounding that flips few rows. The weightiest coefficient becomes 1 or -1."""
+    lead = jnp.argmax(jnp.abs(split.weights))
+    unit = divide(scaling.std[lead], jnp.abs(split.weights[lead]))
+    margin = unit * (matmul(sample.obs, split.weights) - split.threshold)
+    exact = divide(unit * split.weights, scaling.std).at[lead].set(jnp.sign(split.weights[lead]))
+    centre = boundary_centre(sample.obs, sample.weight, margin)
+    margin_at_centre = unit * (matmul(centre, split.weights) - split.threshold)
+    spread = scaling.std[lead] * jnp.sqrt(
+        weighted_mean(divide(margin, scaling.std[lead]) ** 2, sample.weight)
+    )
+    raw = scaling.mean + scaling.std * sample.obs
+
+    def attempt(tolerance: Array) -> tuple[Split, Array]:
+        slack = tolerance * spread
+        weights = round_within(exact, divide(slack, scaling.std)).at[lead].set(exact[lead])
+        threshold = matmul(weights, scaling.mean + scaling.std * centre) - margin_at_centre
+        threshold = round_within(threshold, slack)
+        moved = matmul(raw, weights) - threshold
+        # A state on the plane, such as one held at a wall, could go either way after export.
+        tied = jnp.abs(moved) <= 3e-7 * matmul(
+            jnp.abs(raw) + jnp.abs(scaling.mean), jnp.abs(weights)
+        )
+        flipped = tied | ((moved > 0) != (margin > 0))
+        return Split(weights, threshold), divide(
+            matmul(sample.weight, flipped), sample.weight.sum()
+        )
+
+    attempts, flipped = jax.vmap(attempt)(_SPLIT_TOLERANCES)
+    best = jnp.argmin(jnp.maximum(flipped, flips))
+    return Split(attempts.weights[best], attempts.threshold[best])

@@ -1,0 +1,142 @@
+"""The oblique tree's settings, and the order of the steps in one fit."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.errors import Status, failure, first_failure
+from orcaid_jax.core.pytree import pytree, select, static
+from orcaid_jax.core.settings import as_scalar, check_count
+from orcaid_jax.core.spec import MAX_WIDTH, Spec
+from orcaid_jax.core.student import Stage
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.numerics.moments import divide
+from orcaid_jax.students.oblique.budget import prune_splits
+from orcaid_jax.students.oblique.growth import grow, node_sample, without_starved_leaves
+from orcaid_jax.students.oblique.leaves import (
+    fit_heads,
+    leaf_moments,
+    through_the_clip,
+    unclip_linear_actions,
+)
+from orcaid_jax.students.oblique.merging import merge, touching_leaves
+from orcaid_jax.students.oblique.refinement import action_errors, refine
+from orcaid_jax.students.oblique.rounding import rounded
+from orcaid_jax.students.oblique.scaling import NO_ERROR, Scaling
+from orcaid_jax.students.oblique.settings import Settings
+
+MAX_DEPTH = 8
+_MAX_COMPONENTS = 64
+_ADJACENCY_ROWS = 4096
+
+
+@pytree
+class ObliqueTree:
+    """A tree of hyperplane splits with a linear head in each region (ORCAID sections 4.2 to 4.4).
+
+    Attributes:
+        max_size: The size that the rules never exceed, by the paper's Def. 7.
+        max_depth: The most splits above a leaf, from 0 to 8.
+        refine_steps: Adam steps on all splits and heads in each fit. 0 is the paper's greedy tree.
+        max_mse: A node with no more error than this is not split, and regions merge up to twice
+            this error. In the actions' raw units, squared.
+        min_samples: The fewest rows on each side of a new split.
+        tolerance: Backward elimination drops a coefficient that adds at most this share of error.
+        pca_dim: The most principal components in which a node searches for its split.
+        proposals: Random planes scored at each node.
+        population: How many of the best proposals differential evolution starts from.
+        generations: Generations of differential evolution.
+        node_rows: The most rows of a node that score its splits. Heads are fitted on all rows.
+    """
+
+    max_size: Float[ArrayLike, ""] | None = None
+    max_depth: int = static(default=4)
+    refine_steps: int = static(default=400)
+    max_mse: Float[ArrayLike, ""] = 0.0
+    min_samples: Float[ArrayLike, ""] | None = None
+    tolerance: Float[ArrayLike, ""] = 0.005
+    pca_dim: int = static(default=32)
+    proposals: int = static(default=512)
+    population: int = static(default=48)
+    generations: int = static(default=40)
+    node_rows: int | None = static(default=None)
+
+    @property
+    def passes(self) -> int:
+        return 8 if self.refine_steps else 1
+
+    def checked(self, spec: Spec) -> Self:
+        check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
+        check_count("refine_steps", self.refine_steps, 0, 100_000)
+        check_count("pca_dim", self.pca_dim, 1, _MAX_COMPONENTS)
+        check_count("population", self.population, 4, MAX_WIDTH)
+        check_count("proposals", self.proposals, self.population, 100_000)
+        check_count("generations", self.generations, 0, 10_000)
+        components = min(self.pca_dim, len(spec.features))
+        # Narrow tasks get more rows, since a row costs them less.
+        row_cost = (components + 1) * (components // 2 + 1 + len(spec.actions))
+        node_rows = min(max(300_000 // row_cost, 1024), 4096)
+        node_rows = node_rows if self.node_rows is None else self.node_rows
+        check_count("node_rows", node_rows, 16, 1_000_000)
+        min_samples = max(20, 2 * components + 2) if self.min_samples is None else self.min_samples
+        # The smallest rule is one constant for each action.
+        max_size, least = self.max_size, len(spec.actions)
+        return replace(
+            self,
+            max_size=None if max_size is None else as_scalar("max_size", max_size, least),
+            max_mse=as_scalar("max_mse", self.max_mse),
+            min_samples=as_scalar("min_samples", min_samples, 1),
+            tolerance=as_scalar("tolerance", self.tolerance),
+            pca_dim=components,
+            node_rows=node_rows,
+        )
+
+    def blank(self, spec: Spec) -> Tree:
+        return Tree.blank(spec, self.max_depth)
+
+    def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, stage: Stage) -> Tree:
+        """Grow, prune, merge, fit the heads, refine and round."""
+        grow_key, merge_key, refine_key, round_key = jax.random.split(key, 4)
+        scaling = Scaling.of(data)
+        settings = self._settings(scaling)
+        tree, data, bounds = scaling.scaled(start), scaling.data(data), scaling.bounds(start.spec)
+
+        # Least squares cannot see the clip, so it is given targets that allow for it.
+        latent = unclip_linear_actions(data, bounds)
+        if self.refine_steps:
+            warm = (stage.keep == stage.depth) & start.shares.any()
+            latent = select(warm, through_the_clip(tree, data, bounds), latent)
+
+        if tree.depth:
+            tree = grow(grow_key, tree, latent, stage.keep, stage.depth, settings)
+            if stage.size is not None:
+                tree = prune_splits(tree, latent, bounds, stage.size)
+            tree = without_starved_leaves(tree, data, settings.min_samples / 2)
+        sample, _ = node_sample(merge_key, data, data.weight > 0, _ADJACENCY_ROWS)
+        adjacent = touching_leaves(tree, sample)
+        tree, regions = merge(tree, leaf_moments(tree, latent), adjacent, settings.max_mse)
+        tree = fit_heads(tree, regions, settings.tolerance, stage.size)
+        if self.refine_steps:
+            tree = refine(refine_key, tree, data, bounds, self.refine_steps)
+
+        tree = tree.tallied(data.obs, data.weight)
+        tree = rounded(round_key, tree, data, scaling, action_errors(tree, data, bounds))
+        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+        return replace(tree, status=first_failure(start.status, failure(~finite, Status.OVERFLOW)))
+
+    def _settings(self, scaling: Scaling) -> Settings:
+        assert self.min_samples is not None and self.node_rows is not None, "call checked() first"
+        return Settings(
+            max_mse=jnp.maximum(divide(self.max_mse, jnp.mean(scaling.radius**2)), NO_ERROR),
+            min_samples=jnp.asarray(self.min_samples),
+            tolerance=jnp.asarray(self.tolerance),
+            components=self.pca_dim,
+            proposals=self.proposals,
+            population=self.population,
+            generations=self.generations,
+            node_rows=self.node_rows,
+        )
