@@ -1,6 +1,7 @@
 """The entry points that put a student and a method together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
@@ -95,11 +96,14 @@ def fit(
 def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
     """The paper's student and method, with its published settings if this is one of its tasks."""
     task = make(env).task
+    student = ObliqueTree(
+        refine_steps=0, descent_steps=0, proposals=512, population=48, generations=40
+    )
     if task is None:
-        return ObliqueTree(refine_steps=0), Paper()
+        return student, Paper()
     steps, clusters, samples, noise, max_mse, depth = _PAPER_SETTINGS[task]
     return (
-        ObliqueTree(max_depth=depth, refine_steps=0, max_mse=max_mse),
+        replace(student, max_depth=depth, max_mse=max_mse),
         Paper(steps=steps, clusters=clusters, samples=samples, noise=noise),
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 
@@ -11,10 +12,9 @@ def evolve(
     key: PRNGKeyArray,
     loss: Callable[[Float[Array, "B D"]], Float[Array, "B"]],
     population: Float[Array, "B D"],
-    losses: Float[Array, "B"],
     generations: Int[ArrayLike, ""],
-) -> tuple[Float[Array, "D"], Float[Array, ""]]:
-    """The best member and its loss. `loss` must give infinity, never NaN, to a bad member."""
+) -> Float[Array, "D"]:
+    """The best member. `loss` must give infinity, never NaN, to a bad member."""
     from evosax.algorithms import DifferentialEvolution  # slow to import, and only fits need it
 
     strategy = DifferentialEvolution(len(population), population[0])
@@ -25,9 +25,9 @@ def evolve(
     def generation(index: Array, state: Any) -> Any:
         step_key = jax.random.fold_in(key, index)
         trials, state = strategy.ask(step_key, state, params)
-        trials = trials.astype(population.dtype)
+        trials = jnp.where(index == 0, population, trials).astype(population.dtype)
         return strategy.tell(step_key, trials, loss(trials), state, params)[0]
 
-    start = strategy.init(key, population, losses, params)
-    state = jax.lax.fori_loop(0, generations, generation, start)
-    return state.best_solution, state.best_fitness
+    # The first pass scores the population itself, so that `loss` is compiled only once.
+    start = strategy.init(key, population, jnp.full_like(population[:, 0], jnp.inf), params)
+    return jax.lax.fori_loop(0, generations + 1, generation, start).best_solution

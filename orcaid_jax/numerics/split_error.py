@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -44,6 +45,18 @@ def split_errors(packed: Packed, goes_left: Bool[Array, "B N"]) -> Float[Array, 
     sides = jnp.hstack([left, packed.total[:, None] - left])
     explained = _explained(sides[packed.columns])
     return jnp.maximum(packed.error - explained.reshape(2, -1).sum(axis=0), 0)
+
+
+def soft_split_errors(packed: Packed, left_share: Float[Array, "B N"]) -> Float[Array, "B"]:
+    """`split_errors` for rows that go partly each way, with a cheap gradient. For small batches."""
+    left = matmul(left_share, packed.products)
+    matrices = jnp.stack([left, packed.total - left])[..., packed.columns]
+    gram, cross = jnp.split(matrices, [len(packed.columns)], axis=-1)
+    ridge = _LEAST_PIVOT * jnp.eye(len(packed.columns), dtype=gram.dtype)
+    # The lines are optimal, so the gradient need not pass through the solver.
+    lines = jnp.linalg.solve(*jax.lax.stop_gradient((gram + ridge, cross)))
+    explained = jnp.sum(lines * (2 * cross - matmul(gram, lines)), axis=(0, 2, 3))
+    return packed.error - explained / cross.shape[-1]
 
 
 def _explained(matrices: Float[Array, "P+1 P+1+A B"]) -> Float[Array, "B"]:

@@ -23,7 +23,7 @@ _HEAD_SHARE, _HEAD_LIMITS = 0.03, (1e-4, 5e-3)
 # A split may send this share of its rows the other way: 1% of the model's error, up to a limit.
 _FLIP_SHARE, _FLIP_LIMIT = 0.01, 2e-3
 _SPLIT_TOLERANCES = np.geomspace(0.3, 1e-6, 12, dtype=np.float32)
-_SPLIT_ROWS = 4096
+_SPLIT_ROWS = 2048
 
 
 def rounded(

@@ -8,18 +8,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.pytree import select
+from orcaid_jax.core.pytree import select, take
 from orcaid_jax.numerics.evolution import evolve
 from orcaid_jax.numerics.least_squares import Swept, correlation, sweep
 from orcaid_jax.numerics.moments import divide, extent, matmul, mean_and_std, moments, weighted_mean
-from orcaid_jax.numerics.split_error import pack, split_errors
-from orcaid_jax.students.oblique.proposals import propose, whitening
+from orcaid_jax.numerics.split_error import Packed, pack, split_errors
+from orcaid_jax.students.oblique.proposals import descend, propose, whitening
 from orcaid_jax.students.oblique.scaling import NO_ERROR
 from orcaid_jax.students.oblique.settings import Settings
 
 _CANDIDATES_AT_ONCE = 512
-
-Loss = Callable[[Float[Array, "B F+1"]], Float[Array, "B"]]
+_DESCENTS = 4
 
 
 class Split(NamedTuple):
@@ -53,13 +52,21 @@ def find_split(
         allowed = _enough_rows(goes_left, counts, settings) & jnp.isfinite(errors)
         return jnp.where(allowed, errors, jnp.inf)
 
+    def in_features(planes: Float[Array, "*B P+1"]) -> Float[Array, "*B F+1"]:
+        return jnp.concatenate([matmul(planes[..., :-1], axes.T), planes[..., -1:]], axis=-1)
+
     def search() -> Float[Array, "F+1"]:
+        plane = _best_plane(
+            key, lambda p: loss(in_features(p)), matmul(x, axes), counts > 0, packed, settings
+        )
+        oblique = _ever_sparser(in_features(plane), x, sample.weight, take(swept, 1))
         alone = jnp.column_stack([jnp.diag(binary), binary * (low + high) / 2])
-        plane, error = _best_plane(key, loss, matmul(x, axes), counts > 0, axes, alone, settings)
-        continuous_part = Swept(swept.matrix[1], swept.used[1] & (plane[:-1] != 0))
-        limit = error * (1 + settings.tolerance) + NO_ERROR
-        plane = _drop_features(plane, loss, limit, x, sample.weight, continuous_part)
-        return jnp.where(error < packed.error, plane, 0)
+        planes = jnp.vstack([oblique, alone])
+        errors = loss(planes)
+        good = errors <= errors.min() * (1 + settings.tolerance) + NO_ERROR
+        terms = jnp.where(good, jnp.count_nonzero(planes[:, :-1], axis=1), len(planes))
+        best = jnp.argmin(jnp.where(terms == terms.min(), errors, jnp.inf))
+        return jnp.where(errors[best] < packed.error, planes[best], 0)
 
     no_split = jnp.zeros(len(mean) + 1, jnp.float32)
     plane = jax.lax.cond(packed.error > settings.max_mse, search, lambda: no_split)
@@ -89,72 +96,54 @@ def _enough_rows(
 
 def _best_plane(
     key: PRNGKeyArray,
-    loss: Loss,
+    loss: Callable[[Float[Array, "B P+1"]], Float[Array, "B"]],
     points: Float[Array, "N P"],
     real: Bool[Array, "N"],
-    axes: Float[Array, "F P"],
-    alone: Float[Array, "F F+1"],
+    packed: Packed,
     settings: Settings,
-) -> tuple[Float[Array, "F+1"], Float[Array, ""]]:
-    """Evolve the best proposals, unless a plane of `alone` does as well.
+) -> Float[Array, "P+1"]:
+    """Evolve the best proposals.
 
     The threshold evolves beside the normal. The paper fixes it at -1, which cannot express a
     plane through the origin.
     """
-
-    def in_features(planes: Float[Array, "*B P+1"]) -> Float[Array, "*B F+1"]:
-        return jnp.concatenate([matmul(planes[..., :-1], axes.T), planes[..., -1:]], axis=-1)
-
     propose_key, evolve_key = jax.random.split(key)
     proposals = propose(propose_key, points, real, settings.proposals)
-    errors = _in_chunks(loss, jnp.vstack([in_features(proposals), alone]))
-    errors, alone_errors = jnp.split(errors, [len(proposals)])
-    _, best = jax.lax.top_k(-errors, settings.population)
+    scores, best = jax.lax.top_k(-_in_chunks(loss, proposals), settings.population)
     population = proposals[best]
+    if settings.descent_steps:
+        descended = descend(population[:_DESCENTS], points, packed, settings.descent_steps)
+        population = jnp.vstack([descended, population])[: settings.population]
     # A plane and its negation are one split. Differences need them all to face one way.
     population *= jnp.where(matmul(population[:, :-1], population[0, :-1]) < 0, -1, 1)[:, None]
-    generations = jnp.where(errors[best[0]] > settings.max_mse, settings.generations, 0)
-    plane, error = evolve(
-        evolve_key, lambda planes: loss(in_features(planes)), population, errors[best], generations
-    )
-    simple = alone[jnp.argmin(alone_errors)], alone_errors.min()
-    return select(simple[1] <= error, simple, (in_features(plane), error))
+    generations = jnp.where(-scores[0] > settings.max_mse, settings.generations, 0)
+    return evolve(evolve_key, loss, population, generations)
 
 
-def _in_chunks(loss: Loss, planes: Float[Array, "B F+1"]) -> Float[Array, "B"]:
+def _in_chunks(loss: Callable[[Array], Array], planes: Float[Array, "B P+1"]) -> Float[Array, "B"]:
     """Bounds the memory of candidates by rows."""
     chunks = -(-len(planes) // _CANDIDATES_AT_ONCE)
     padded = jnp.pad(planes, ((0, -len(planes) % chunks), (0, 0)))
     return jax.lax.map(loss, padded.reshape(chunks, -1, planes.shape[1])).ravel()[: len(planes)]
 
 
-def _drop_features(
-    plane: Float[Array, "F+1"],
-    loss: Loss,
-    limit: Float[Array, ""],
-    x: Float[Array, "N F"],
-    weight: Float[Array, "N"],
-    swept: Swept,
-) -> Float[Array, "F+1"]:
-    """Backward elimination on a split, while its error stays within `limit`.
+def _ever_sparser(
+    plane: Float[Array, "F+1"], x: Float[Array, "N F"], weight: Float[Array, "N"], swept: Swept
+) -> Float[Array, "F F+1"]:
+    """Backward elimination on a split: the plane itself, then with one feature less each time.
 
-    A dropped feature hands its weight to the features that predict it.
+    The feature that goes is the one that moves the margins least, once its weight has been handed
+    to the features that predict it.
     """
+    centre = boundary_centre(x, weight, matmul(x, plane[:-1]) - plane[-1])
 
-    def drop(carry: tuple[Array, Swept, Array]) -> tuple[Array, Swept, Array]:
-        plane, swept, _ = carry
-        normal, threshold = plane[:-1], plane[-1]
-        centre = boundary_centre(x, weight, matmul(x, normal) - threshold)
-        inverse = -swept.matrix
-        normals = normal - divide(normal, jnp.diag(inverse))[:, None] * inverse
-        normals *= swept.used & ~jnp.eye(len(normal), dtype=bool)
-        planes = jnp.column_stack([normals, threshold + matmul(normals - normal, centre)])
-        errors = jnp.where(swept.used, loss(planes), jnp.inf)
-        feature = jnp.argmin(errors)
-        smaller = planes[feature], swept.without(feature), jnp.bool(True)
-        return select(errors[feature] <= limit, smaller, (plane, swept, jnp.bool(False)))
+    def drop(carry: tuple[Array, Swept], _: None) -> tuple[tuple[Array, Swept], Array]:
+        normal, swept = carry
+        ratios = divide(normal, -jnp.diag(swept.matrix))
+        feature = jnp.argmin(jnp.where(swept.used, normal * ratios, jnp.inf))
+        rest = swept.without(feature)
+        sparser = (normal + ratios[feature] * swept.matrix[feature]) * rest.used
+        return select(rest.used.any(), (sparser, rest), carry), normal
 
-    def can_drop(carry: tuple[Array, Swept, Array]) -> Array:
-        return carry[2] & (carry[1].used.sum() > 1)
-
-    return jax.lax.while_loop(can_drop, drop, (plane, swept, jnp.isfinite(limit)))[0]
+    _, normals = jax.lax.scan(drop, (plane[:-1], swept), length=len(centre))
+    return jnp.column_stack([normals, plane[-1] + matmul(normals - plane[:-1], centre)])

@@ -11,6 +11,7 @@ class Settings(NamedTuple):
     tolerance: Float[Array, ""]
     components: int
     proposals: int
+    descent_steps: int
     population: int
     generations: int
     node_rows: int

@@ -5,6 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
@@ -48,6 +49,7 @@ class ObliqueTree:
         tolerance: Backward elimination drops a coefficient that adds at most this share of error.
         pca_dim: The most principal components in which a node searches for its split.
         proposals: Random planes scored at each node.
+        descent_steps: Gradient steps on the best few proposals. The paper takes none.
         population: How many of the best proposals differential evolution starts from.
         generations: Generations of differential evolution.
         node_rows: The most rows of a node that score its splits. Heads are fitted on all rows.
@@ -60,9 +62,10 @@ class ObliqueTree:
     min_samples: Float[ArrayLike, ""] | None = None
     tolerance: Float[ArrayLike, ""] = 0.005
     pca_dim: int = static(default=32)
-    proposals: int = static(default=512)
-    population: int = static(default=48)
-    generations: int = static(default=40)
+    proposals: int = static(default=48)
+    descent_steps: int = static(default=12)
+    population: int = static(default=12)
+    generations: int = static(default=6)
     node_rows: int | None = static(default=None)
 
     @property
@@ -73,6 +76,7 @@ class ObliqueTree:
         check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
         check_count("refine_steps", self.refine_steps, 0, 100_000)
         check_count("pca_dim", self.pca_dim, 1, _MAX_COMPONENTS)
+        check_count("descent_steps", self.descent_steps, 0, 10_000)
         check_count("population", self.population, 4, MAX_WIDTH)
         check_count("proposals", self.proposals, self.population, 100_000)
         check_count("generations", self.generations, 0, 10_000)
@@ -82,7 +86,7 @@ class ObliqueTree:
         node_rows = min(max(300_000 // row_cost, 1024), 4096)
         node_rows = node_rows if self.node_rows is None else self.node_rows
         check_count("node_rows", node_rows, 16, 1_000_000)
-        min_samples = max(20, 2 * components + 2) if self.min_samples is None else self.min_samples
+        min_samples = max(20, 4 * components + 4) if self.min_samples is None else self.min_samples
         # The smallest rule is one constant for each action.
         max_size, least = self.max_size, len(spec.actions)
         return replace(
@@ -106,8 +110,9 @@ class ObliqueTree:
         tree, data, bounds = scaling.scaled(start), scaling.data(data), scaling.bounds(start.spec)
 
         # Least squares cannot see the clip, so it is given targets that allow for it.
-        latent = unclip_linear_actions(data, bounds)
-        if self.refine_steps:
+        clipped = np.isfinite(start.spec.action_bounds).any()
+        latent = unclip_linear_actions(data, bounds) if clipped else data
+        if self.refine_steps and clipped:
             warm = (stage.keep == stage.depth) & start.shares.any()
             latent = select(warm, through_the_clip(tree, data, bounds), latent)
 
@@ -136,6 +141,7 @@ class ObliqueTree:
             tolerance=jnp.asarray(self.tolerance),
             components=self.pca_dim,
             proposals=self.proposals,
+            descent_steps=self.descent_steps,
             population=self.population,
             generations=self.generations,
             node_rows=self.node_rows,
