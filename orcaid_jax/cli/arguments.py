@@ -37,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _cache_compilations() -> None:
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("orcaid_jax"))
+    # On CPU, XLA logs pages of false alarms about machine features whenever the cache is hit.
+    jax.config.update("jax_logging_level", os.environ.get("JAX_LOGGING_LEVEL", "CRITICAL"))
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -167,7 +167,8 @@ def _embedded_constants(jaxpr: jex.Jaxpr) -> Iterator[bytes]:
         for param in jax.tree.leaves(list(equation.params.values())):
             if isinstance(param, jex.ClosedJaxpr | jex.Jaxpr):
                 values += getattr(param, "consts", [])
-                yield from _embedded_constants(getattr(param, "jaxpr", param))
+                inner = param.jaxpr if isinstance(param, jex.ClosedJaxpr) else param
+                yield from _embedded_constants(inner)
         for value in values:
             is_key = jnp.issubdtype(jnp.result_type(value), jax.dtypes.prng_key)
             yield np.asarray(jax.random.key_data(value) if is_key else value).tobytes()

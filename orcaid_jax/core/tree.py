@@ -1,13 +1,15 @@
 """A tree of hyperplanes with linear heads, in arrays of fixed shape."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.pytree import T, pytree, static
 from orcaid_jax.core.spec import Spec
 
 
@@ -58,11 +60,16 @@ class Tree:
         return jnp.sum(self.weights[node] * obs, axis=-1) - self.thresholds[node]
 
     def descend(
-        self, node: Int[Array, "*N"], obs: Float[Array, "*N F"], levels: int
+        self, node: Int[Array, "*N"], obs: Float[Array, "*N F"], levels: Int[ArrayLike, ""]
     ) -> Int[Array, "*N"]:
-        for _ in range(levels):
-            node = 2 * node + 1 + (self.margin(node, obs) > 0)
-        return node
+        def step(_: Array, node: Array) -> Array:
+            return 2 * node + 1 + (self.margin(node, obs) > 0)
+
+        return jax.lax.fori_loop(0, levels, step, node) if self.depth else node
+
+    def over_levels(self, step: Callable[[Array, T], T], start: T) -> T:
+        """Fold over the levels of splits, from the root down."""
+        return jax.lax.fori_loop(jnp.int32(0), self.depth, step, start) if self.depth else start
 
     def leaf(self, obs: Float[Array, "*N F"]) -> Int[Array, "*N"]:
         root = jnp.zeros(obs.shape[:-1], jnp.int32)
@@ -83,15 +90,29 @@ class Tree:
         return replace(self, shares=mass / jnp.maximum(mass.sum(), 1e-30))
 
     @property
+    def sides(self) -> Int[np.ndarray, "S S+L"]:
+        """-1 where a node lies in a split's left subtree, 1 in its right one, and 0 elsewhere."""
+        splits = 2**self.depth - 1
+        sides = np.zeros((splits, 2 * splits + 1), np.int32)
+        for child in range(1, 2 * splits + 1):
+            parent = (child - 1) // 2
+            sides[:, child] = sides[:, parent]
+            sides[parent, child] = -1 if child % 2 else 1
+        return sides
+
+    @property
+    def leaf_sides(self) -> Int[np.ndarray, "S L"]:
+        return self.sides[:, 2**self.depth - 1 :]
+
+    @property
+    def splits(self) -> Bool[Array, "S"]:
+        return self.weights.any(axis=1)
+
+    @property
     def reachable(self) -> Bool[Array, "L"]:
         """Which leaves no non-splitting node cuts off."""
-        splits = self.weights.any(axis=1)
-        reached = jnp.ones(1, bool)
-        for nodes in map(level_nodes, range(self.depth)):
-            left = self.thresholds[nodes] >= 0
-            sides = jnp.stack([left, ~left], axis=1) | splits[nodes, None]
-            reached = (reached[:, None] & sides).ravel()
-        return reached
+        closed_side = jnp.where(self.thresholds >= 0, 1, -1)
+        return ~jnp.any((self.leaf_sides == closed_side[:, None]) & ~self.splits[:, None], axis=0)
 
     @property
     def live_regions(self) -> Bool[Array, "L"]:
@@ -100,16 +121,13 @@ class Tree:
     @property
     def condition_size(self) -> Int[Array, ""]:
         """Coefficients and uses of the splits that tell regions apart."""
-        reachable = self.reachable
-        least = jnp.where(reachable, self.region, len(reachable))
-        most = jnp.where(reachable, self.region, -1)
-        clauses, size = reachable.astype(jnp.int32), jnp.int32(0)
-        for nodes in map(level_nodes, reversed(range(self.depth))):
-            least, most = least.reshape(-1, 2).min(axis=1), most.reshape(-1, 2).max(axis=1)
-            clauses = jnp.where(least == most, 1, clauses.reshape(-1, 2).sum(axis=1))
-            terms = jnp.count_nonzero(self.weights[nodes], axis=1)
-            size += jnp.sum((terms + clauses) * ((terms > 0) & (least < most)), dtype=jnp.int32)
-        return size
+        below = (self.leaf_sides != 0) & self.reachable
+        regions = jnp.broadcast_to(self.region, below.shape)
+        least = regions.min(axis=1, where=below, initial=len(self.region))
+        needed = self.splits & (least < regions.max(axis=1, where=below, initial=0))
+        # A split occurs in two clauses, and in one more for each needed split beneath it.
+        uses = 2 + jnp.sum((self.sides[:, : len(needed)] != 0) & needed, axis=1)
+        return jnp.sum(needed * (jnp.count_nonzero(self.weights, axis=1) + uses), dtype=jnp.int32)
 
     @property
     def size(self) -> Int[Array, ""]:

@@ -1,6 +1,5 @@
 """Gymnasium environments, which run on the host."""
 
-import functools
 import itertools
 import math
 import warnings
@@ -54,11 +53,11 @@ class GymnasiumEnv(Env):
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
-    make = functools.partial(gymnasium.make, name, **{"max_episode_steps": horizon} | options)
+    options = {"max_episode_steps": horizon} | options
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*out of date")  # a teacher needs its own version
-            simulators = [make() for _ in range(_COPIES)]
+            simulators = [gymnasium.make(name, **options) for _ in range(_COPIES)]
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise OrcaidError(
             f"cannot make gymnasium:{name}; install orcaid_jax with its [gymnasium] extra, "

@@ -38,7 +38,7 @@ def rollout(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
     return Episodes(obs, alive, returns, jnp.int32(next(filter(None, statuses), 0)))
 
 
-def _fault(xp: Any, alive: ArrayLike, obs: ArrayLike, action: ArrayLike, reward: ArrayLike) -> Any:
+def _fault(xp: Any, alive: Any, obs: ArrayLike, action: ArrayLike, reward: ArrayLike) -> Any:
     """The status of one step. The order is that of cause and effect."""
     status = 0
     for values, cause in (
@@ -46,7 +46,7 @@ def _fault(xp: Any, alive: ArrayLike, obs: ArrayLike, action: ArrayLike, reward:
         (action, Status.POLICY),
         (obs, Status.OBSERVATION),
     ):
-        finite = xp.isfinite(values).reshape(len(alive), -1).all(axis=1)  # type: ignore[arg-type]
+        finite = xp.isfinite(values).reshape(len(alive), -1).all(axis=1)
         status = xp.where((alive & ~finite).any(), np.int32(cause), status)
     return status
 
@@ -74,7 +74,7 @@ def _on_device(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
             log.returns + jnp.where(alive, reward, 0).astype(jnp.float32),
             status,
         )
-        return time + 1, state, next_obs.astype(jnp.float32), alive & ~done, log
+        return time + 1, state, jnp.float32(next_obs), alive & ~done, log
 
     def unfinished(carry: Any) -> Bool[Array, ""]:
         time, _, _, alive, log = carry
@@ -82,7 +82,7 @@ def _on_device(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
 
     state, obs = jax.vmap(env.reset)(keys)
     _check_width(obs, env)
-    log = jax.tree.map(jnp.asarray, _blank(jnp, len(keys), env))
+    log = _blank(jnp, len(keys), env)
     start = 0, state, jnp.asarray(obs, jnp.float32), jnp.ones(len(keys), bool), log
     return jax.lax.while_loop(unfinished, step, start)[-1]
 
@@ -106,7 +106,7 @@ def _on_host(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
             return log._replace(status=status)
         log.obs[alive, time], log.alive[:, time] = obs[alive], alive
         acting = alive.copy()
-        for lane in np.flatnonzero(acting):
+        for lane in np.flatnonzero(acting).tolist():
             states[lane], seen, gain, done = step(env, states[lane], action[lane].clip(low, high))
             _check_width(seen, env)
             obs[lane], reward[lane], alive[lane] = seen, np.asarray(gain).item(), not done
@@ -114,7 +114,7 @@ def _on_host(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
         if not alive.any():
             break
     status = Status.OK if np.isfinite(returns).all() else Status.REWARD
-    return log._replace(returns=returns.astype(np.float32), status=status)  # type: ignore[arg-type]
+    return log._replace(returns=returns.astype(np.float32), status=status)
 
 
 def _blank(xp: Any, episodes: int, env: Env) -> Any:

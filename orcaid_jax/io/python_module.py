@@ -39,9 +39,10 @@ def _unclipped(x):
 
 def as_python(rules: RuleSet) -> str:
     names = [f"x[{i}]" for i in range(len(rules.spec.features))]
+    planes = zip(np.asarray(rules.weights), np.asarray(rules.thresholds), strict=True)
     body = [
-        f"{condition_name(c)} = {_expression(weights, names)} <= {number(float(rules.thresholds[c]))}"
-        for c, weights in enumerate(np.asarray(rules.weights))
+        f"{condition_name(c)} = {_expression(weights, names)} <= {number(threshold)}"
+        for c, (weights, threshold) in enumerate(planes)
     ]
     for rule in range(len(rules)):
         test = " or ".join(f"({conjunction(clause) or True})" for clause in rules.literals(rule))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 _BLOCK_ROWS = 512
 # A column that varies by less than this share of its size holds only rounding noise.
@@ -22,7 +22,7 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def divide(a: Array | float, b: Array) -> Array:
+def divide(a: ArrayLike, b: Array) -> Array:
     """a / b, or 0 where b is not positive."""
     return jnp.where(b > 0, a / jnp.where(b > 0, b, 1), 0)
 

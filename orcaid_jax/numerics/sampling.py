@@ -5,6 +5,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 
+def indices_below(
+    key: PRNGKeyArray, limit: Int[Array, "..."], shape: tuple[int, ...]
+) -> Int[Array, "..."]:
+    """Random indices from one stream of bits. `randint` takes three, each slow to compile."""
+    bits = jax.random.bits(key, shape, jnp.uint32)
+    return (bits % jnp.maximum(limit, 1).astype(jnp.uint32)).astype(jnp.int32)
+
+
 def sample_rows(
     key: PRNGKeyArray, eligible: Bool[Array, "N"], capacity: int
 ) -> tuple[Int[Array, "capacity"], Int[Array, "capacity"]]:
@@ -20,5 +28,5 @@ def sample_rows(
     spread = (slot * (extra.astype(jnp.float32) / capacity)).astype(jnp.int32)
     edges = slot * each + jnp.where(each > 0, spread, jnp.minimum(slot, extra))
     lengths = jnp.diff(edges.at[-1].set(rank[-1]))
-    drawn = edges[:-1] + jax.random.randint(key, (capacity,), 0, lengths, jnp.int32)
+    drawn = edges[:-1] + indices_below(key, lengths, (capacity,))
     return jnp.minimum(jnp.searchsorted(rank, drawn + 1), len(rank) - 1), lengths

@@ -56,7 +56,7 @@ def number(value: float) -> str:
 
 def formula(coefficients: np.ndarray, names: Sequence[str]) -> list[str]:
     """A linear formula, with one cell for each coefficient. An empty name marks the constant."""
-    cells = []
+    cells: list[str] = []
     for value, name in zip(coefficients, names, strict=True):
         size = number(abs(value))
         term = name if size == "1" and name else f"{size} * {name}" if name else size

@@ -69,11 +69,12 @@ def _coefficient_worth(
     splits = len(tree.thresholds)
     leaf = tree.leaf(data.obs)
     action = jnp.clip(tree.head(leaf, data.obs), *bounds)
-    worth, centres = jnp.zeros_like(tree.weights), jnp.zeros_like(tree.weights)
-    for level in range(tree.depth):
+
+    def add_level(level: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        worth, centres = totals
         node = tree.ancestor(leaf, level)
 
-        def by_node(values: Array, node: Array = node) -> Array:
+        def by_node(values: Array) -> Array:
             return jax.ops.segment_sum(values * data.weight[:, None], node, splits)
 
         margin = tree.margin(node, data.obs)[:, None]
@@ -84,7 +85,9 @@ def _coefficient_worth(
         near = 1 / (1 + divide(margin**2, 0.01 * spread[node]))
         centres += divide(by_node(near * data.obs), by_node(near))
         tilted = margin - tree.weights[node] * (data.obs - centres[node])
-        worth += by_node(((tilted > 0) != (margin > 0)) * change[:, None])
+        return worth + by_node(((tilted > 0) != (margin > 0)) * change[:, None]), centres
+
+    worth, centres = tree.over_levels(add_level, (jnp.zeros_like(tree.weights),) * 2)
     worth = jnp.where(tree.weights != 0, worth, -1)
     # A split's last coefficient goes only with the split itself.
     last = (jnp.arange(worth.shape[1]) == jnp.argmax(worth, axis=1)[:, None]) & (worth >= 0)
@@ -93,13 +96,11 @@ def _coefficient_worth(
 
 def _plan(tree: Tree, heads: Elimination, worth: Float[Array, "S F"], price: Array) -> _Plan:
     """The pruning with the least error plus price times size."""
-    splits = tree.weights.any(axis=1)
-    uses = [jnp.zeros(1, jnp.int32)]  # the conditions above each node
-    for level in range(tree.depth):
-        uses.append(jnp.repeat(uses[-1] + splits[level_nodes(level)], 2))
+    splits, below = tree.splits, tree.sides != 0
+    uses = jnp.sum(below & splits[:, None], axis=0)
     kept = heads.price > price
     leaf_error = heads.error.sum(axis=1) + jnp.sum(heads.rise * ~kept, axis=(1, 2))
-    leaf_size = kept.sum(axis=(1, 2)) + kept.shape[1] + jnp.concatenate(uses)
+    leaf_size = kept.sum(axis=(1, 2)) + kept.shape[1] + uses
     as_leaf = jnp.column_stack([leaf_error, leaf_size.astype(jnp.float32)])
     own = jnp.column_stack([worth.sum(axis=1, where=worth <= price), (worth > price).sum(axis=1)])
 
@@ -112,8 +113,5 @@ def _plan(tree: Tree, heads: Elimination, worth: Float[Array, "S F"], price: Arr
         collapse = extra[:, 0] + price * extra[:, 1] >= 0
         best = jnp.where(collapse[:, None], as_leaf[nodes], as_split)
         collapsed = collapsed.at[nodes].set(collapse)
-    for level in range(1, tree.depth):
-        collapsed = collapsed.at[level_nodes(level)].max(
-            jnp.repeat(collapsed[level_nodes(level - 1)], 2)
-        )
-    return _Plan(best[0, 1], collapsed)
+    inside_collapsed = jnp.any(below[:, : len(splits)] & collapsed[:, None], axis=0)
+    return _Plan(best[0, 1], collapsed | inside_collapsed)

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import take
-from orcaid_jax.core.tree import Tree, level_nodes
+from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.sampling import sample_rows
 from orcaid_jax.students.oblique.search import Split, find_split
 from orcaid_jax.students.oblique.settings import Settings
@@ -58,7 +58,7 @@ def node_sample(
 
 
 def node_levels(tree: Tree) -> Int[np.ndarray, "S"]:
-    return np.repeat(np.arange(tree.depth), 2 ** np.arange(tree.depth)).astype(np.int32)
+    return np.abs(tree.sides[:, : len(tree.thresholds)]).sum(axis=0, dtype=np.int32)
 
 
 def bypass(tree: Tree, nodes: Bool[ArrayLike, "S"], go_right: Bool[ArrayLike, "S"] = False) -> Tree:
@@ -73,7 +73,5 @@ def bypass(tree: Tree, nodes: Bool[ArrayLike, "S"], go_right: Bool[ArrayLike, "S
 def without_starved_leaves(tree: Tree, data: Dataset, fewest: Float[Array, ""]) -> Tree:
     """Bypass the splits that new data or refinement left with too few rows on one side."""
     rows = jnp.bincount(tree.leaf(data.obs), (data.weight > 0) * 1, length=len(tree.region))
-    sides = jnp.zeros((len(tree.thresholds), 2), rows.dtype)
-    for level in range(tree.depth):
-        sides = sides.at[level_nodes(level)].set(rows.reshape(2**level, 2, -1).sum(axis=2))
-    return bypass(tree, sides.min(axis=1) < fewest, sides[:, 1] > sides[:, 0])
+    left, right = (jnp.sum(rows * (tree.leaf_sides == side), axis=1) for side in (-1, 1))
+    return bypass(tree, jnp.minimum(left, right) < fewest, right > left)

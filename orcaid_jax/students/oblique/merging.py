@@ -31,19 +31,19 @@ def touching_leaves(tree: Tree, sample: Dataset) -> Bool[Array, "L L"]:
     the planes above it, and the leaves on either side of that one point are adjacent.
     """
     leaves = len(tree.region)
-    adjacent = jnp.zeros((leaves, leaves), bool)
     leaf = tree.leaf(sample.obs)
-    for level in range(tree.depth):
+
+    def mark(level: Array, adjacent: Array) -> Array:
         node = tree.ancestor(leaf, level)
         normal = tree.weights[node]
         distance = divide(tree.margin(node, sample.obs), jnp.sum(normal**2, axis=1))
         point = sample.obs - distance[:, None] * normal
         on_face = tree.descend(jnp.zeros_like(node), point, level) == node
-        left, right = (
-            tree.descend(2 * node + side, point, tree.depth - level - 1) - (leaves - 1)
-            for side in (1, 2)
-        )
-        adjacent = adjacent.at[left, right].max(on_face & normal.any(axis=1) & (sample.weight > 0))
+        children = jnp.stack([2 * node + 1, 2 * node + 2])
+        left, right = tree.descend(children, point, tree.depth - level - 1) - (leaves - 1)
+        return adjacent.at[left, right].max(on_face & tree.splits[node] & (sample.weight > 0))
+
+    adjacent = tree.over_levels(mark, jnp.zeros((leaves, leaves), bool))
     return adjacent | adjacent.T
 
 

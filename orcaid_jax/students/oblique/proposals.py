@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from orcaid_jax.numerics.moments import divide, matmul
+from orcaid_jax.numerics.sampling import indices_below
 from orcaid_jax.numerics.split_error import Packed, soft_split_errors
 
 _LEAST_VARIANCE = 1e-6
@@ -46,7 +47,7 @@ def propose(
     count: int,
 ) -> Float[Array, "B P+1"]:
     """Planes through randomly drawn points. The real points come first."""
-    drawn = jax.random.randint(key, (count, points.shape[1]), 0, real.sum(), jnp.int32)
+    drawn = indices_below(key, real.sum(), (count, points.shape[1]))
     return jax.vmap(plane_through, (0, None))(points[drawn], points.any(axis=0))
 
 
@@ -70,7 +71,8 @@ def descend(
         heading = _MOMENTUM * heading + (1 - _MOMENTUM) * direction
         return (_unit_normals(planes - sizes[1] * heading), heading), None
 
-    schedule = np.geomspace(*np.transpose([_SOFTNESS, _STRIDE]), steps, dtype=np.float32)
+    first, last = np.transpose([_SOFTNESS, _STRIDE])
+    schedule = jnp.float32(np.geomspace(first, last, steps))
     return jax.lax.scan(step, (planes, jnp.zeros_like(planes)), schedule)[0][0]
 
 

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, take
-from orcaid_jax.core.tree import Tree, level_nodes
+from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide, matmul
-from orcaid_jax.numerics.sampling import sample_rows
+from orcaid_jax.numerics.sampling import indices_below
 
 _BATCH_ROWS = 256
 _LEARNING_RATE = 0.01
@@ -40,7 +41,7 @@ def refine(
 
     Zero coefficients stay zero, so the size does not grow.
     """
-    splits = tree.weights.any(axis=1)
+    splits = tree.splits
     spread = _margin_spreads(tree, data)
     start = _Parameters(
         divide(tree.weights, spread[:, None]),
@@ -50,13 +51,12 @@ def refine(
     )
     free = _Parameters(tree.weights != 0, splits, tree.gains != 0, jnp.bool(True))
     optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, steps))
-    order_key, batch_key = jax.random.split(key)
-    real_rows, _ = sample_rows(order_key, data.weight > 0, len(data.weight))
-    batches = jax.random.randint(batch_key, (steps, _BATCH_ROWS), 0, data.count, jnp.int32)
+    real_rows = jnp.flatnonzero(data.weight, size=len(data.weight))
+    batches = real_rows[indices_below(key, data.count, (steps, _BATCH_ROWS))]
 
     def step(carry: tuple[Any, Any], plan: tuple[Array, Array]) -> tuple[tuple[Any, Any], None]:
         parameters, state = carry
-        batch, softness = take(data, real_rows[plan[0]]), plan[1]
+        batch, softness = take(data, plan[0]), plan[1]
         slope = jax.grad(_soft_error)(parameters, tree, batch, bounds, softness)
         updates, state = optimiser.update(jax.tree.map(jnp.multiply, slope, free), state)
         return (optax.apply_updates(parameters, updates), state), None
@@ -71,11 +71,14 @@ def refine(
 def _margin_spreads(tree: Tree, data: Dataset) -> Float[Array, "S"]:
     """The root mean square margin of each node's own rows."""
     leaf = tree.leaf(data.obs)
-    squares, mass = jnp.zeros((2, len(tree.thresholds)), jnp.float32)
-    for level in range(tree.depth):
+
+    def add_level(level: Array, totals: Array) -> Array:
         node = tree.ancestor(leaf, level)
-        squares = squares.at[node].add(data.weight * tree.margin(node, data.obs) ** 2)
-        mass = mass.at[node].add(data.weight)
+        return totals.at[node].add(
+            jnp.column_stack([data.weight * tree.margin(node, data.obs) ** 2, data.weight])
+        )
+
+    squares, mass = tree.over_levels(add_level, jnp.zeros((len(tree.thresholds), 2), jnp.float32)).T
     return jnp.where(squares > 0, jnp.sqrt(divide(squares, mass)), 1)
 
 
@@ -88,13 +91,11 @@ def _soft_error(
 ) -> Float[Array, ""]:
     """The expected error when each split is a coin that the margin biases."""
     margins = matmul(parameters.weights, batch.obs.T) - parameters.thresholds[:, None]
-    right = jnp.where(
-        tree.weights.any(axis=1)[:, None], jax.nn.sigmoid(margins / softness), margins > 0
-    )
-    reach = divide(batch.weight, batch.weight.sum())[None]
-    for nodes in map(level_nodes, range(tree.depth)):
-        sides = jnp.stack([reach * (1 - right[nodes]), reach * right[nodes]], axis=1)
-        reach = sides.reshape(-1, reach.shape[1])
+    turns = jax.nn.log_sigmoid(jnp.vstack([-margins, margins]) / softness)
+    turns *= jnp.tile(tree.splits, 2)[:, None]
+    paths = np.hstack([tree.leaf_sides.T == -1, tree.leaf_sides.T == 1]).astype(np.float32)
+    reach = jnp.exp(matmul(jnp.asarray(paths), turns)) * tree.reachable[:, None]
+    reach *= divide(batch.weight, batch.weight.sum())
     gains, offsets = parameters.gains[tree.region], parameters.offsets[tree.region]
     action = matmul(gains, batch.obs.T) + offsets[..., None]
     # The gradient passes straight through the clip, so a head stuck beyond a bound can return.

@@ -47,8 +47,9 @@ def rounded(
     weights, thresholds = jax.lax.map(
         round_node, (jnp.arange(len(tree.weights)), node_levels(tree))
     )
-    splits = tree.weights.any(axis=1)
-    return replace(tree, weights=weights, thresholds=jnp.where(splits, thresholds, tree.thresholds))
+    return replace(
+        tree, weights=weights, thresholds=jnp.where(tree.splits, thresholds, tree.thresholds)
+    )
 
 
 def _round_heads(
@@ -95,6 +96,6 @@ def _round_split(split: Split, sample: Dataset, scaling: Scaling, flips: Array) 
             matmul(sample.weight, flipped), sample.weight.sum()
         )
 
-    attempts, flipped = jax.vmap(attempt)(_SPLIT_TOLERANCES)
+    attempts, flipped = jax.vmap(attempt)(jnp.asarray(_SPLIT_TOLERANCES))
     best = jnp.argmin(jnp.maximum(flipped, flips))
     return Split(attempts.weights[best], attempts.threshold[best])

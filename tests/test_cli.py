@@ -1,0 +1,76 @@
+"""The command, run as a user runs it."""
+
+import json
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import orcaid_jax as ox
+
+RULES = str(Path(__file__).parent / "fixtures" / "rules_v1.json")
+PENDULUM = ["--env", "gymnax:Pendulum-v1"]
+
+
+@pytest.fixture
+def orcaid(tmp_path):
+    def run(*arguments):
+        command = [Path(sys.executable).with_name("orcaid"), *arguments]
+        variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+
+    return run
+
+
+def test_the_demo_prints_rules_that_work(orcaid, tmp_path):
+    demo = orcaid("demo", "--out", "rules.json")
+    assert demo.returncode == 0, demo.stderr
+    rules = ox.load(tmp_path / "rules.json")
+    assert demo.stdout.startswith(str(rules))
+    assert all(word in demo.stdout for word in ("size", "teacher's return", "fidelity"))
+    assert "distilling" in demo.stderr
+    assert any((tmp_path / "cache").iterdir())
+    assert demo.stdout.startswith(orcaid("show", "rules.json").stdout)
+
+    # In another simulator than the one that the rules were made in.
+    env = ["--env", "gymnasium:Pendulum-v1"]
+    result = orcaid("evaluate", "rules.json", *env, "--teacher", "pendulum", "--json")
+    figures = json.loads(result.stdout)
+    assert (figures["size"], figures["episodes"]) == (rules.size, 100)
+    assert figures["return_ratio"] > 0.9
+    assert figures["error_on_teacher_states"] < 0.05
+
+    assert orcaid("export", "rules.json", "policy.py").returncode == 0
+    exported = runpy.run_path(str(tmp_path / "policy.py"))["act"]
+    np.testing.assert_allclose(exported([1, 0.02, 0]), rules(np.array([1, 0.02, 0])), atol=1e-5)
+
+
+def test_the_papers_recipe_in_gymnasium_within_a_size(orcaid, tmp_path):
+    task = ["--env", "gymnasium:MountainCarContinuous-v0", "--teacher", "mountain_car"]
+    limits = ["--max-size", "1", "--max-depth", "1", "--episodes", "4"]
+    result = orcaid("distill", *task, "--method", "paper", *limits, "--out", "rules.json")
+    assert result.returncode == 0, result.stderr
+    assert ox.load(tmp_path / "rules.json").size <= 1
+    assert "fall well short" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["show", "missing.json"], "missing.json: No such file"),
+        (["evaluate", RULES, *PENDULUM], "3 features and give 2 actions"),
+        (["export", RULES, RULES], "destroy the input"),
+        (["distill", *PENDULUM, "--teacher", "pendulum", "--out", "no/r.json"], "no folder"),
+        (["distill", *PENDULUM, "--teacher", "mountain_car", "--out", "r.json"], "2 features"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_no_traceback(orcaid, arguments, cause, tmp_path):
+    result = orcaid(*arguments)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert cause in result.stderr.splitlines()[-1]
+    assert "Traceback" not in result.stderr
+    assert not (tmp_path / "r.json").exists()

@@ -1,0 +1,21 @@
+"""The paper's recipe on public teachers."""
+
+import jax
+import pytest
+
+import orcaid_jax as ox
+
+
+@pytest.mark.parametrize(
+    ("env", "teacher", "floor"),
+    [
+        ("gymnax:Pendulum-v1", "Pendulum-ddpg", 0.85),
+        ("gymnax:MountainCarContinuous-v0", "MountainCarContinuous-ddpg", 0.95),
+    ],
+)
+def test_the_papers_recipe_keeps_the_return(public_teachers, env, teacher, floor):
+    teacher = ox.teachers.load(public_teachers / f"{teacher}.npz")
+    for seed in range(3):
+        key = jax.random.key(seed)
+        rules = ox.simplify(ox.distill(key, env, teacher, *ox.paper_recipe(env)))
+        assert ox.evaluate(key, env, rules, teacher=teacher, episodes=500).return_ratio >= floor
