@@ -16,7 +16,7 @@ from orcaid_jax.core.tree import Tree
 from orcaid_jax.envs import make
 from orcaid_jax.imitation.loop import Problem, Progress, run_loop
 from orcaid_jax.imitation.method import Method
-from orcaid_jax.imitation.offline import as_dataset, fit_passes
+from orcaid_jax.imitation.offline import as_dataset, fit_once
 from orcaid_jax.imitation.orcaid import Orcaid
 from orcaid_jax.imitation.paper import Paper
 from orcaid_jax.students import ObliqueTree
@@ -90,7 +90,7 @@ def fit(
     """
     data, spec = as_dataset(obs, actions, feature_names, action_names, action_bounds)
     student = _checked(student, spec)
-    return fit_passes(as_key(key), data, student, student.blank(spec))
+    return fit_once(as_key(key), data, student, student.blank(spec))
 
 
 def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:

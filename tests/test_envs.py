@@ -37,7 +37,7 @@ def bang_bang(obs):
     ids=["gymnax", "gymnax object", "gymnasium"],
 )
 def test_mountain_car_matches_gymnasium_step_for_step(env):
-    episodes = play(env, bang_bang, 6)
+    episodes = play(env, bang_bang, 20)
     reference = gymnasium.make("MountainCarContinuous-v0")
     assert episodes.obs[..., 0].min() == np.float32(-1.2), "no episode tests the wall"
     for obs, alive, total in zip(*episodes[:3], strict=True):

@@ -55,7 +55,7 @@ def test_a_planted_oblique_function_is_recovered(student, seed):
 
 
 def test_the_planted_rules_come_back_term_for_term():
-    rules = rules_for(planted, replace(REFINED, max_size=19))
+    rules = rules_for(planted, replace(REFINED, max_size=21))
     assert (len(rules), rules.size) == (3, 19)
     planes = np.column_stack([rules.weights, rules.thresholds])
     planes /= np.array([planes[0, 0], planes[1, 1]])[:, None]

@@ -17,7 +17,7 @@ _SHORTFALL = 0.1
 
 def demo(seed: int, out: str | None) -> None:
     """Distil the bundled Pendulum teacher, and print its rules."""
-    distill(ox.teachers.BUNDLED["pendulum"], "pendulum", out, seed, episodes=500, max_size=30)
+    distill(ox.teachers.BUNDLED["pendulum"], "pendulum", out, seed, episodes=500, max_size=50)
 
 
 def distill(

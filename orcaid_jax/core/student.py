@@ -16,6 +16,7 @@ class Stage(NamedTuple):
     keep: Int[ArrayLike, ""]  # levels taken over from that model
     depth: Int[ArrayLike, ""]  # levels after the fit
     size: Float[ArrayLike, ""] | None  # the size not to exceed
+    rivals: Int[ArrayLike, ""] = 0  # models grown afresh, which win if they fit better
 
 
 @runtime_checkable
@@ -27,10 +28,6 @@ class Student(Protocol):
 
     @property
     def max_size(self) -> Float[ArrayLike, ""] | None: ...
-
-    @property
-    def passes(self) -> int:
-        """How many fits in a row are worth making on one dataset."""
 
     def checked(self, spec: Spec) -> Self:
         """These settings, with defaults filled in and numbers cast. Raises on a bad one."""

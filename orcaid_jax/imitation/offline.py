@@ -13,8 +13,10 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import OrcaidError, Status, failure
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Bounds, Spec, variables
-from orcaid_jax.core.student import Stage, Student, step_toward
+from orcaid_jax.core.student import Stage, Student
 from orcaid_jax.core.tree import Tree
+
+_RIVALS = 2
 
 
 def as_dataset(
@@ -38,23 +40,11 @@ def as_dataset(
 
 
 @jax.jit
-def fit_passes(key: PRNGKeyArray, data: Dataset, student: Student, blank: Tree) -> Tree:
-    """Grow in the first pass, and reach the size budget halfway through the others."""
+def fit_once(key: PRNGKeyArray, data: Dataset, student: Student, blank: Tree) -> Tree:
     finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()
     data = jax.tree.map(jnp.nan_to_num, replace(data, target=blank.spec.clip(data.target)))
-    depth, passes = student.max_depth, student.passes
-
-    def fit(tree: Tree, number: Array) -> tuple[Tree, None]:
-        size = student.max_size
-        if size is not None and passes > 1:
-            size = jnp.where(
-                number, step_toward(tree.size, size, passes // 2 + 1 - number), jnp.inf
-            )
-        stage = Stage(jnp.where(number, depth, 0), depth, size)
-        return student.fit(jax.random.fold_in(key, number), data, tree, stage), None
-
     start = replace(blank, status=failure(~finite, Status.DATA))
-    return jax.lax.scan(fit, start, jnp.arange(passes, dtype=jnp.int32))[0]
+    return student.fit(key, data, start, Stage(0, student.max_depth, student.max_size, _RIVALS))
 
 
 def _as_table(name: str, values: Any) -> Float[Array, "N columns"]:

@@ -28,6 +28,8 @@ _RETURN_MARGIN = 0.005
 # Without a budget, a smaller model wins if its error is at most this many times the least.
 _ERROR_FACTOR = 2.0
 _NEGLIGIBLE_ERROR = 1e-6
+# Trees grown afresh in each of the three middle rounds. A pruned tree can be stuck in a bad shape.
+_RIVALS = 2
 
 
 @pytree
@@ -41,7 +43,8 @@ class Orcaid:
     Attributes:
         rounds: How many models are fitted and played.
         steps: States gathered from the teacher's episodes. Each round adds an eighth as many.
-        noise: Noise added to these states, in standard deviations of each feature.
+        noise: Noise added to the teacher's states, in standard deviations of each feature. The
+            student's own states get half as much.
         episodes: How many episodes score each model. None suits them to the task.
     """
 
@@ -75,11 +78,18 @@ class Orcaid:
 
         rows, counts = sample_rows(sample_key, states.weight > 0, self._added)
         sampled = jnp.zeros(len(states.weight), bool).at[rows].max(counts > 0)
-        obs = perturb(noise_key, states.obs, self.noise * std, Extent.of(states, spec), spec)
+        obs = perturb(
+            noise_key,
+            states.obs,
+            self.noise * jnp.where(first, std, std / 2),
+            Extent.of(states, spec),
+            spec,
+        )
         queries = replace(states, obs=obs, weight=states.weight * (first | sampled))
 
         depth = jnp.int32(student.max_depth)
-        stage = Stage(jnp.where(first, 0, depth), depth, self._size(number, this, student))
+        rivals = jnp.where(jnp.abs(number - self.rounds // 2) <= 1, _RIVALS, 0)
+        stage = Stage(jnp.where(first, 0, depth), depth, self._size(number, this, student), rivals)
         return std, Lesson(data, queries, this.policy, stage, number >= self.rounds)
 
     def choose(

@@ -18,7 +18,7 @@ from orcaid_jax.numerics.sampling import indices_below
 _BATCH_ROWS = 256
 _LEARNING_RATE = 0.01
 # How far routing is blurred at the first and last step, as a share of a node's spread.
-_SOFTNESS = (0.1, 0.02)
+_SOFTNESS = (0.1, 0.01)
 
 
 class _Parameters(NamedTuple):
@@ -91,13 +91,13 @@ def _soft_error(
 ) -> Float[Array, ""]:
     """The expected error when each split is a coin that the margin biases."""
     margins = matmul(parameters.weights, batch.obs.T) - parameters.thresholds[:, None]
-    turns = jax.nn.log_sigmoid(jnp.vstack([-margins, margins]) / softness)
-    turns *= jnp.tile(tree.splits, 2)[:, None]
-    paths = np.hstack([tree.leaf_sides.T == -1, tree.leaf_sides.T == 1]).astype(np.float32)
-    reach = jnp.exp(matmul(jnp.asarray(paths), turns)) * tree.reachable[:, None]
-    reach *= divide(batch.weight, batch.weight.sum())
+    paths = jnp.float32(np.hstack([tree.leaf_sides.T == -1, tree.leaf_sides.T == 1]))
+    both_ways, splits = jnp.vstack([-margins, margins]), jnp.tile(tree.splits, 2)[:, None]
+    weight = divide(batch.weight, batch.weight.sum()) * tree.reachable[:, None]
+    reach = weight * jnp.exp(matmul(paths, jax.nn.log_sigmoid(both_ways / softness) * splits))
     gains, offsets = parameters.gains[tree.region], parameters.offsets[tree.region]
     action = matmul(gains, batch.obs.T) + offsets[..., None]
     # The gradient passes straight through the clip, so a head stuck beyond a bound can return.
     action += jax.lax.stop_gradient(jnp.clip(action, *bounds[..., None]) - action)
-    return jnp.sum(reach * jnp.sum((action - batch.target.T) ** 2, axis=1))
+    errors = jnp.sum((action - batch.target.T) ** 2, axis=1)
+    return jnp.sum(reach * errors)

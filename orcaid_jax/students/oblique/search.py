@@ -13,7 +13,8 @@ from orcaid_jax.numerics.evolution import evolve
 from orcaid_jax.numerics.least_squares import Swept, correlation, sweep
 from orcaid_jax.numerics.moments import divide, extent, matmul, mean_and_std, moments, weighted_mean
 from orcaid_jax.numerics.split_error import Packed, pack, split_errors
-from orcaid_jax.students.oblique.proposals import descend, propose, whitening
+from orcaid_jax.students.oblique.descent import descend, sharpen
+from orcaid_jax.students.oblique.proposals import propose, whitening
 from orcaid_jax.students.oblique.scaling import NO_ERROR
 from orcaid_jax.students.oblique.settings import Settings
 
@@ -56,12 +57,16 @@ def find_split(
         return jnp.concatenate([matmul(planes[..., :-1], axes.T), planes[..., -1:]], axis=-1)
 
     def search() -> Float[Array, "F+1"]:
+        points = matmul(x, axes)
         plane = _best_plane(
-            key, lambda p: loss(in_features(p)), matmul(x, axes), counts > 0, packed, settings
+            key, lambda p: loss(in_features(p)), points, counts > 0, packed, settings
         )
+        evolved = in_features(plane)  # stays in the running, in case sharpening misleads
+        if settings.descent_steps:
+            plane = sharpen(plane, points, packed)
         oblique = _ever_sparser(in_features(plane), x, sample.weight, take(swept, 1))
         alone = jnp.column_stack([jnp.diag(binary), binary * (low + high) / 2])
-        planes = jnp.vstack([oblique, alone])
+        planes = jnp.vstack([evolved, oblique, alone])
         errors = loss(planes)
         good = errors <= errors.min() * (1 + settings.tolerance) + NO_ERROR
         terms = jnp.where(good, jnp.count_nonzero(planes[:, :-1], axis=1), len(planes))
@@ -70,6 +75,7 @@ def find_split(
 
     no_split = jnp.zeros(len(mean) + 1, jnp.float32)
     plane = jax.lax.cond(packed.error > settings.max_mse, search, lambda: no_split)
+    plane *= jnp.sign(plane[jnp.argmax(jnp.abs(plane[:-1]))])  # reads better with a plus in front
     weights = divide(plane[:-1], std)
     return Split(weights, plane[-1] + matmul(weights, mean))
 

@@ -15,3 +15,4 @@ class Settings(NamedTuple):
     population: int
     generations: int
     node_rows: int
+    refine_steps: int

@@ -1,38 +1,24 @@
-"""The oblique tree's settings, and the order of the steps in one fit."""
+"""The oblique tree's settings."""
 
 from dataclasses import replace
 from typing import Self
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.errors import Status, failure, first_failure
-from orcaid_jax.core.pytree import pytree, select, static
+from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
-from orcaid_jax.core.spec import MAX_WIDTH, Spec
+from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide
-from orcaid_jax.students.oblique.budget import prune_splits
-from orcaid_jax.students.oblique.growth import grow, node_sample, without_starved_leaves
-from orcaid_jax.students.oblique.leaves import (
-    fit_heads,
-    leaf_moments,
-    through_the_clip,
-    unclip_linear_actions,
-)
-from orcaid_jax.students.oblique.merging import merge, touching_leaves
-from orcaid_jax.students.oblique.refinement import action_errors, refine
-from orcaid_jax.students.oblique.rounding import rounded
+from orcaid_jax.students.oblique.fitting import fit_tree
 from orcaid_jax.students.oblique.scaling import NO_ERROR, Scaling
 from orcaid_jax.students.oblique.settings import Settings
 
 MAX_DEPTH = 8
 _MAX_COMPONENTS = 64
-_ADJACENCY_ROWS = 4096
 
 
 @pytree
@@ -65,19 +51,15 @@ class ObliqueTree:
     proposals: int = static(default=48)
     descent_steps: int = static(default=12)
     population: int = static(default=12)
-    generations: int = static(default=6)
+    generations: int = static(default=4)
     node_rows: int | None = static(default=None)
-
-    @property
-    def passes(self) -> int:
-        return 8 if self.refine_steps else 1
 
     def checked(self, spec: Spec) -> Self:
         check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
         check_count("refine_steps", self.refine_steps, 0, 100_000)
         check_count("pca_dim", self.pca_dim, 1, _MAX_COMPONENTS)
         check_count("descent_steps", self.descent_steps, 0, 10_000)
-        check_count("population", self.population, 4, MAX_WIDTH)
+        check_count("population", self.population, 4, 1024)
         check_count("proposals", self.proposals, self.population, 100_000)
         check_count("generations", self.generations, 0, 10_000)
         components = min(self.pca_dim, len(spec.features))
@@ -103,35 +85,8 @@ class ObliqueTree:
         return Tree.blank(spec, self.max_depth)
 
     def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, stage: Stage) -> Tree:
-        """Grow, prune, merge, fit the heads, refine and round."""
-        grow_key, merge_key, refine_key, round_key = jax.random.split(key, 4)
         scaling = Scaling.of(data)
-        settings = self._settings(scaling)
-        tree, data, bounds = scaling.scaled(start), scaling.data(data), scaling.bounds(start.spec)
-
-        # Least squares cannot see the clip, so it is given targets that allow for it.
-        clipped = np.isfinite(start.spec.action_bounds).any()
-        latent = unclip_linear_actions(data, bounds) if clipped else data
-        if self.refine_steps and clipped:
-            warm = (stage.keep == stage.depth) & start.shares.any()
-            latent = select(warm, through_the_clip(tree, data, bounds), latent)
-
-        if tree.depth:
-            tree = grow(grow_key, tree, latent, stage.keep, stage.depth, settings)
-            if stage.size is not None:
-                tree = prune_splits(tree, latent, bounds, stage.size)
-            tree = without_starved_leaves(tree, data, settings.min_samples / 2)
-        sample, _ = node_sample(merge_key, data, data.weight > 0, _ADJACENCY_ROWS)
-        adjacent = touching_leaves(tree, sample)
-        tree, regions = merge(tree, leaf_moments(tree, latent), adjacent, settings.max_mse)
-        tree = fit_heads(tree, regions, settings.tolerance, stage.size)
-        if self.refine_steps:
-            tree = refine(refine_key, tree, data, bounds, self.refine_steps)
-
-        tree = tree.tallied(data.obs, data.weight)
-        tree = rounded(round_key, tree, data, scaling, action_errors(tree, data, bounds))
-        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
-        return replace(tree, status=first_failure(start.status, failure(~finite, Status.OVERFLOW)))
+        return fit_tree(key, data, start, stage, scaling, self._settings(scaling))
 
     def _settings(self, scaling: Scaling) -> Settings:
         assert self.min_samples is not None and self.node_rows is not None, "call checked() first"
@@ -145,4 +100,5 @@ class ObliqueTree:
             population=self.population,
             generations=self.generations,
             node_rows=self.node_rows,
+            refine_steps=self.refine_steps,
         )
