@@ -13,47 +13,64 @@ from orcaid_jax.io.atomic import check_writable
 
 # Below this share of the teacher's return, the user is told that the rules fall short.
 _SHORTFALL = 0.1
+# No estimate of the time left: the first round compiles, and would skew it.
+_BAR = "{desc} |{bar:30}| round {n_fmt} of {total_fmt}, {elapsed}"
 
 
 def demo(seed: int, out: str | None) -> None:
     """Distil the bundled Pendulum teacher, and print its rules."""
-    distill(ox.teachers.BUNDLED["pendulum"], "pendulum", out, seed, episodes=500, max_size=50)
+    # Half the default effort and one level less are plenty for so small a task.
+    recipe = ox.ObliqueTree(max_size=50, max_depth=3), ox.Orcaid(rounds=12, steps=10_000)
+    _distill(ox.envs.make(ox.teachers.BUNDLED["pendulum"]), "pendulum", recipe, out, seed, 500)
 
 
 def distill(
     env: str,
     teacher: str,
-    out: str | None,
+    out: str,
     seed: int,
     episodes: int,
-    method: str = "orcaid",
-    max_size: int | None = None,
-    max_depth: int | None = None,
+    method: str,
+    max_size: int | None,
+    max_depth: int | None,
 ) -> None:
     """Turn a teacher into rules, then save, print and evaluate them."""
-    if out is not None:
-        _check_output(out, teacher)
-    policy, task = ox.teachers.load(teacher), ox.envs.make(env)
+    task = ox.envs.make(env)
     student, recipe = (
         ox.paper_recipe(task) if method == "paper" else (ox.ObliqueTree(), ox.Orcaid())
     )
     depth = student.max_depth if max_depth is None else max_depth
     student = dataclasses.replace(student, max_size=max_size, max_depth=depth)
+    report = _distill(task, teacher, (student, recipe), out, seed, episodes)
+    _warn_of_shortfall(report, method)
+
+
+def _distill(
+    env: ox.envs.Env,
+    teacher: str,
+    recipe: tuple[ox.ObliqueTree, ox.Orcaid | ox.Paper],
+    out: str | None,
+    seed: int,
+    episodes: int,
+) -> ox.Report:
+    if out is not None:
+        _check_output(out, teacher)
+    policy = ox.teachers.load(teacher)
     key = jax.random.key(seed)
-    with tqdm(desc="compiling", unit="round", leave=False, smoothing=0.7) as bar:
+    with tqdm(desc="compiling", leave=False, bar_format=_BAR) as bar:
 
         def progress(done: int, total: int) -> None:
             bar.desc, bar.total = "distilling" if done else "compiling", total
             bar.update(done - bar.n)
             bar.refresh()
 
-        rules = ox.simplify(ox.distill(key, task, policy, student, recipe, progress=progress))
+        rules = ox.simplify(ox.distill(key, env, policy, *recipe, progress=progress))
     if out is not None:
         ox.save(rules, out)
     print(rules, _size(rules), sep="\n\n", flush=True)
-    report = ox.evaluate(key, task, rules, teacher=policy, episodes=episodes)
+    report = ox.evaluate(key, env, rules, teacher=policy, episodes=episodes)
     print(report, flush=True)
-    _warn_of_shortfall(report, method)
+    return report
 
 
 def evaluate(

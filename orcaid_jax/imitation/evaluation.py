@@ -1,9 +1,11 @@
 """Scoring a policy on fresh episodes, beside its teacher."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.env import Env
@@ -13,7 +15,7 @@ from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs import make
-from orcaid_jax.envs.rollout import rollout, runs_on_device
+from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.imitation.collect import blame_teacher
 from orcaid_jax.imitation.report import Report
 
@@ -48,7 +50,7 @@ def evaluate(
         episodes: How many episodes each plays.
     """
     check_count("episodes", episodes, 1, _MAX_EPISODES)
-    key, env = jax.random.fold_in(as_key(key), _EVALUATION_STREAM), make(env)
+    key, env = as_key(key), make(env)
     _check_fit(policy, env)
     policy = as_policy(policy, env.spec, "policy")
     teacher = None if teacher is None else as_policy(teacher, env.spec, "teacher")
@@ -57,49 +59,66 @@ def evaluate(
 
     # Equal batches share one compiled program.
     batches = -(-episodes // max(_BATCH_STEPS // env.horizon, 1))
-    numbers = jnp.arange(batches * -(-episodes // batches)).reshape(batches, -1)
-    keys = jax.vmap(jax.vmap(lambda number: jax.random.fold_in(key, number)))(numbers)
-
-    def play(teacher_acts: bool) -> _Outcome:
-        parts = [_play(batch, env, policy, teacher, teacher_acts) for batch in keys]
-        outcome = jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:episodes], *parts)
-        return outcome._replace(status=outcome.status.max())
-
-    own = play(False)
-    if teacher is None:
-        report = Report(own.returns, None, None, None, own.status)
-    else:
-        its = play(True)
-        errors = (outcome.errors.sum() / outcome.steps.sum() for outcome in (its, own))
-        report = Report(
-            own.returns,
-            its.returns,
-            next(errors),
-            next(errors),
-            first_failure(its.status, own.status),
-        )
+    numbers = np.arange(batches * -(-episodes // batches), dtype=np.uint32).reshape(batches, -1)
+    own = [_play(_keys(key, batch), env, policy, teacher, False) for batch in numbers]
+    its = (
+        None
+        if teacher is None
+        else [_play(_keys(key, batch), env, policy, teacher, True) for batch in numbers]
+    )
+    report = _summarise(own, its, episodes)
     if not is_traced(report):
         raise_on(report.status)
     return report
+
+
+@jax.jit
+def _keys(key: PRNGKeyArray, numbers: Int[Array, "E"]) -> PRNGKeyArray:
+    return jax.vmap(jax.random.fold_in, (None, 0))(
+        jax.random.fold_in(key, _EVALUATION_STREAM), numbers
+    )
 
 
 def _play(
     keys: PRNGKeyArray, env: Env, policy: Policy, teacher: Policy | None, teacher_acts: bool
 ) -> _Outcome:
     actor = policy if teacher is None else either(teacher_acts, teacher, policy)
-    obs, alive, returns, status = rollout(keys, env, actor)
+    episodes = rollout(keys, env, actor)
+    rows = episodes.obs.reshape(episodes.alive.size, -1), episodes.alive.ravel()
+    actions = None if teacher is None else [act_on_rows(each, *rows) for each in (teacher, policy)]
+    return _compare(env.spec, episodes, actions, teacher_acts)
+
+
+@functools.partial(jax.jit, static_argnames="spec")
+def _compare(
+    spec: Spec, episodes: Episodes, actions: list[Float[Array, "N A"]] | None, teacher_acts: Array
+) -> _Outcome:
+    _, alive, returns, status = episodes
     status, errors = blame_teacher(status, teacher_acts), jnp.zeros_like(returns)
-    if teacher is not None:
-        rows = obs.reshape(alive.size, -1), alive.ravel()
-        its, own = (jnp.asarray(act_on_rows(each, *rows)) for each in (teacher, policy))
-        errors = env.spec.action_error(env.spec.clip(own), env.spec.clip(its))
-        errors = errors.reshape(alive.shape).sum(axis=1)
+    if actions is not None:
+        its, own = actions
+        errors = spec.action_error(spec.clip(own), spec.clip(its)).reshape(alive.shape).sum(axis=1)
         status = first_failure(
             status,
             failure(~jnp.isfinite(its).all(), Status.TEACHER),
             failure(~jnp.isfinite(own).all(), Status.POLICY),
         )
-    return _Outcome(returns, errors, alive.sum(axis=1), jnp.full(len(keys), status))
+    return _Outcome(returns, errors, alive.sum(axis=1), jnp.full(len(returns), status))
+
+
+@functools.partial(jax.jit, static_argnames="episodes")
+def _summarise(own: list[_Outcome], its: list[_Outcome] | None, episodes: int) -> Report:
+    def joined(parts: list[_Outcome]) -> tuple[Float[Array, "E"], Float[Array, ""], Int[Array, ""]]:
+        whole = jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:episodes], *parts)
+        return whole.returns, whole.errors.sum() / whole.steps.sum(), whole.status.max()
+
+    returns, own_error, status = joined(own)
+    if its is None:
+        return Report(returns, None, None, None, status)
+    teacher_returns, teacher_error, teacher_status = joined(its)
+    return Report(
+        returns, teacher_returns, teacher_error, own_error, first_failure(teacher_status, status)
+    )
 
 
 def _check_fit(policy: Policy, env: Env) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
@@ -71,7 +72,7 @@ def run_loop(problem: Problem, progress: Progress | None) -> Run:
             state, record = jax.block_until_ready(play(problem, state, jnp.int32(number)))
             rounds.append(record)
     report(total, total)
-    history = jax.tree.map(lambda *entries: jnp.stack(entries), *rounds)
+    history = jax.tree.map(lambda *entries: np.stack(entries), *rounds)
     return _conclude(problem.student, problem.method, state, history)
 
 
@@ -84,6 +85,7 @@ def _run_compiled(problem: Problem) -> Run:
     return _conclude(student, method, state, history)
 
 
+@jax.jit
 def _start(env: Env, student: Student, method: Method) -> _State:
     blank, batching = student.blank(env.spec), Batching.of(env, method.episodes)
     returns = jnp.zeros((batching.most_scored, batching.episodes), jnp.float32)

@@ -13,6 +13,13 @@ def indices_below(
     return (bits % jnp.maximum(limit, 1).astype(jnp.uint32)).astype(jnp.int32)
 
 
+def packed_rows(eligible: Bool[Array, "N"]) -> tuple[Int[Array, "N"], Int[Array, ""]]:
+    """The eligible rows in order and then zeros, and how many are eligible."""
+    rank, rows = jnp.cumsum(eligible, dtype=jnp.int32), jnp.arange(len(eligible), dtype=jnp.int32)
+    slots = jnp.where(eligible, rank - 1, len(rows))
+    return jnp.zeros_like(rows).at[slots].set(rows, mode="drop"), rank[-1]
+
+
 def sample_rows(
     key: PRNGKeyArray, eligible: Bool[Array, "N"], capacity: int
 ) -> tuple[Int[Array, "capacity"], Int[Array, "capacity"]]:
@@ -21,12 +28,12 @@ def sample_rows(
     Returns the rows, and how many each stands for. If all eligible rows fit, each appears
     once and the slots left over stand for 0.
     """
-    rank = jnp.cumsum(eligible, dtype=jnp.int32)
-    each, extra = jnp.divmod(rank[-1], capacity)
+    rows, count = packed_rows(eligible)
+    each, extra = jnp.divmod(count, capacity)
     # Runs differ in length by at most one. `slot * count` would overflow int32.
     slot = jnp.arange(capacity + 1, dtype=jnp.int32)
     spread = (slot * (extra.astype(jnp.float32) / capacity)).astype(jnp.int32)
     edges = slot * each + jnp.where(each > 0, spread, jnp.minimum(slot, extra))
-    lengths = jnp.diff(edges.at[-1].set(rank[-1]))
+    lengths = jnp.diff(edges.at[-1].set(count))
     drawn = edges[:-1] + indices_below(key, lengths, (capacity,))
-    return jnp.minimum(jnp.searchsorted(rank, drawn + 1), len(rank) - 1), lengths
+    return rows[jnp.minimum(drawn, len(rows) - 1)], lengths

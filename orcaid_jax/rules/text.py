@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, SupportsFloat
 
+import jax
 import numpy as np
 
 from orcaid_jax.core.spec import Variable, shortest_decimal
@@ -18,14 +19,15 @@ _LINE_WIDTH = 100
 
 
 def as_text(rules: RuleSet) -> str:
+    rules = jax.device_get(rules)
     features = [_name(name) for name in rules.spec.feature_names]
     actions = [_name(name) for name in rules.spec.action_names]
     lines = []
     if len(rules.thresholds):
         labels = [f"  {condition_name(c)}:" for c in range(len(rules.thresholds))]
-        ends = [f"<= {number(threshold)}" for threshold in np.asarray(rules.thresholds)]
+        ends = [f"<= {number(threshold)}" for threshold in rules.thresholds]
         lines += ["Conditions", *_table(labels, np.asarray(rules.weights), features, ends), ""]
-    for rule, share in enumerate(np.asarray(rules.shares)):
+    for rule, share in enumerate(rules.shares):
         lines.append(f"Rule {rule + 1} ({_percent(share)} of states)")
         for i, clause in enumerate(rules.literals(rule)):
             lines.append(
@@ -50,8 +52,8 @@ def conjunction(clause: Sequence[tuple[int, bool]]) -> str:
     return " and ".join(literal(*pair) for pair in clause)
 
 
-def number(value: float) -> str:
-    return repr(shortest_decimal(value)).removesuffix(".0")
+def number(value: SupportsFloat) -> str:
+    return repr(shortest_decimal(float(value))).removesuffix(".0")
 
 
 def formula(coefficients: np.ndarray, names: Sequence[str]) -> list[str]:

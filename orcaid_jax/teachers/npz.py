@@ -1,4 +1,4 @@
-"""Teachers in the .npz format of docs/teachers.md."""
+"""Teachers in the .npz format of docs/environments.md."""
 
 import os
 import re

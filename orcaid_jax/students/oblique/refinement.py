@@ -13,7 +13,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, take
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide, matmul
-from orcaid_jax.numerics.sampling import indices_below
+from orcaid_jax.numerics.sampling import indices_below, packed_rows
 
 _BATCH_ROWS = 256
 _LEARNING_RATE = 0.01
@@ -51,8 +51,8 @@ def refine(
     )
     free = _Parameters(tree.weights != 0, splits, tree.gains != 0, jnp.bool(True))
     optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, steps))
-    real_rows = jnp.flatnonzero(data.weight, size=len(data.weight))
-    batches = real_rows[indices_below(key, data.count, (steps, _BATCH_ROWS))]
+    real_rows, count = packed_rows(data.weight > 0)
+    batches = real_rows[indices_below(key, count, (steps, _BATCH_ROWS))]
 
     def step(carry: tuple[Any, Any], plan: tuple[Array, Array]) -> tuple[tuple[Any, Any], None]:
         parameters, state = carry
