@@ -67,8 +67,10 @@ def main():
     parser.add_argument("--only", default="", help="run the cases whose description has this word")
     arguments = parser.parse_args()
     RESULTS.parent.mkdir(exist_ok=True)
-    for name, env_name, episodes, budget in CASES:
-        for method in ["paper", "orcaid"] if budget else ["paper"]:
+    for method in "paper", "orcaid":
+        for name, env_name, episodes, budget in CASES:
+            if method == "orcaid" and budget is None:
+                continue
             for seed in SEEDS:
                 case = {"teacher": name, "env": env_name, "method": method, "seed": seed}
                 if arguments.only not in str(case) or any(

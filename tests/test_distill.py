@@ -143,3 +143,12 @@ def test_a_teacher_that_does_not_fit_is_named(teacher, cause):
 def test_a_host_simulator_under_jit_is_refused():
     with pytest.raises(ox.OrcaidError, match="Gymnasium"):
         jax.jit(lambda key: ox.distill(key, "gymnasium:Pendulum-v1", lambda obs: 0.0))(KEY)
+
+
+@pytest.mark.slow
+@both
+def test_64_bit_mode_gives_the_same_kind_of_rules(recipe):
+    with jax.enable_x64():
+        key, teacher = jax.random.key(0), lambda obs: 0.5 * obs[1] - 0.25 * obs[2]
+        run = ox.distill(key, "gymnax:Pendulum-v1", teacher, *RECIPES[recipe])
+        assert ox.simplify(run).gains.tolist() == [[[0, 0.5, -0.25]]]

@@ -37,7 +37,7 @@ def bang_bang(obs):
     ids=["gymnax", "gymnax object", "gymnasium"],
 )
 def test_mountain_car_matches_gymnasium_step_for_step(env):
-    episodes = play(env, bang_bang, 20)
+    episodes = play(env, bang_bang, 48)
     reference = gymnasium.make("MountainCarContinuous-v0")
     assert episodes.obs[..., 0].min() == np.float32(-1.2), "no episode tests the wall"
     for obs, alive, total in zip(*episodes[:3], strict=True):
@@ -171,6 +171,38 @@ def test_names_are_the_users_own_where_the_task_is_not_known():
 def test_a_bad_environment_is_named(source, cause):
     with pytest.raises(ox.OrcaidError, match=cause):
         ox.envs.make(source)
+
+
+@pytest.mark.parametrize("name", ["gymnax:MountainCarContinuous-v0", "brax:fast"])
+def test_a_name_works_under_jit_and_afterwards(name):
+    def returns(key):
+        return ox.evaluate(key, name, lambda obs: 1.0, episodes=2).returns
+
+    np.testing.assert_allclose(jax.jit(returns)(KEY), returns(KEY), rtol=1e-5)
+
+
+def test_a_brax_object_that_has_changed_runs_as_it_is_now():
+    from brax import envs
+
+    class Scaled(envs.Wrapper):
+        def step(self, state, action):
+            return self.env.step(state, action).replace(reward=jnp.float32(self.gain))
+
+    simulator = Scaled(envs.get_environment("fast"))
+    for simulator.gain in 1.0, 5.0:
+        assert play(simulator, lambda obs: 1.0, 1).returns == 1000 * simulator.gain
+
+
+@pytest.mark.parametrize("source", [gymnasium.make("Pendulum-v1"), ox.envs.make(Drift())])
+def test_a_horizon_that_could_not_be_reached_is_refused(source):
+    with pytest.raises(ox.OrcaidError, match="own limit"):
+        ox.envs.make(source, horizon=400)
+
+
+@pytest.mark.parametrize("zeros", [jnp.zeros_like, np.zeros_like], ids=["device", "host"])
+def test_a_nan_in_the_last_observation_is_a_failure(zeros):
+    env = Drift(), DriftParams(max_steps_in_episode=8, obs_fault=np.nan)
+    assert play(env, lambda obs: zeros(obs[:2]), 2).status == ox.Status.OBSERVATION
 
 
 def test_importing_the_package_loads_no_simulator():

@@ -60,6 +60,12 @@ def test_fidelity_is_on_clipped_actions_scaled_to_the_unit_range():
     assert report.error_on_own_states == pytest.approx((1 + 0.5**2) / 2)
 
 
+def test_rules_whose_features_come_in_another_order_are_refused():
+    spec = ox.envs.make(PENDULUM, feature_names=["theta_dot", "sin_theta", "cos_theta"]).spec
+    with pytest.raises(ox.OrcaidError, match="order of features"):
+        ox.evaluate(KEY, PENDULUM, ox.ObliqueTree().blank(spec))
+
+
 def test_evaluation_works_under_vmap():
     def mean_return(gain):
         return ox.evaluate(KEY, PENDULUM, lambda obs: gain * obs[2], episodes=4).returns.mean()

@@ -85,7 +85,7 @@ def test_an_interrupted_write_leaves_the_old_file(write, tmp_path, monkeypatch):
 def test_the_module_needs_no_packages_and_names_stay_text(tmp_path):
     names = ['"""; raise SystemExit(3) #', "{x} θ\\", "coding: rot13"]
     rules = ox.load(VERSION_1)
-    spec = Spec(variables("feature", 3, names), rules.spec.actions)
+    spec = Spec(variables("feature", 3, np.array(names)), rules.spec.actions)
     ox.export(replace(rules, spec=spec), tmp_path / "policy.py")
     program = (
         "import json; exec(open('policy.py', 'rb').read());"

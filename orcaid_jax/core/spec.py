@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -97,9 +97,14 @@ def variables(
         names = [f"{'x' if kind == 'feature' else 'a'}{i}" for i in range(width)]
     if isinstance(names, str) or len(names) != width:
         raise OrcaidError(f"expected a list of {width} {kind} names, not {names!r}")
+    names = [str(name) if isinstance(name, str) else name for name in names]  # not np.str_
     if unknown := [name for name in binary if name not in names]:
         raise OrcaidError(f"binary names {unknown[0]!r}, which is not a {kind}")
-    if len(bounds) != 2 or any(np.size(side) not in (1, width) for side in bounds):
+    if (
+        not isinstance(bounds, Sized)
+        or len(bounds) != 2
+        or any(np.size(side) not in (1, width) for side in bounds)
+    ):
         raise OrcaidError(f"{kind} bounds must be (low, high), each one number or {width}")
     low, high = (np.broadcast_to(np.asarray(side, float).ravel(), width) for side in bounds)
     return tuple(

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -13,14 +14,23 @@ from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import UNBOUNDED
-from orcaid_jax.envs.tasks import BRAX_REACHER, describe, known_task, unsupported
+from orcaid_jax.envs.tasks import BRAX_REACHER, describe, known_task, unsupported, within_limit
 
 _DEFAULT_HORIZON = 1000  # as in brax.envs.create
+
+
+@dataclass(frozen=True)
+class _Attributes:
+    """Makes `jit` notice when the user sets an attribute, such as `sys`, on the same simulator."""
+
+    identities: tuple[int, ...]
+    values: list[Any] = field(compare=False)  # held, so that no identity is used again
 
 
 @pytree
 class BraxEnv(Env):
     simulator: Any = static()
+    attributes: _Attributes = static()
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
         # brax's wrappers read a batch shape off raw keys, and fail on typed ones.
@@ -55,7 +65,9 @@ def from_object(simulator: Any, horizon: int | None) -> Env:
     task = known_task(type(simulator.unwrapped).__name__) if stock else None
     layout = BRAX_REACHER if task == "Reacher" else None
     spec = describe(task, (obs.size, simulator.action_size), UNBOUNDED, (-1, 1), layout)
-    return BraxEnv(spec, horizon or min(limits, default=_DEFAULT_HORIZON), task, simulator)
+    horizon = within_limit(horizon, min(limits)) if limits else horizon or _DEFAULT_HORIZON
+    values = [value for part in [*wrappers, simulator.unwrapped] for value in vars(part).values()]
+    return BraxEnv(spec, horizon, task, simulator, _Attributes(tuple(map(id, values)), values))
 
 
 def _make(name: str, **options: Any) -> Any:

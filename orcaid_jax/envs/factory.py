@@ -8,15 +8,19 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+import jax
+
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec, variables
+from orcaid_jax.envs.tasks import within_limit
 
 _LIBRARIES = ("gymnax", "brax", "gymnasium")
 MAX_HORIZON = 100_000
 
 
+@jax.ensure_compile_time_eval()  # a simulator built under `jit` would otherwise hold tracers
 def make(
     source: Any,
     *,
@@ -50,7 +54,7 @@ def make(
     elif options:
         raise OrcaidError(f"{next(iter(options))}= needs an environment name, not an object")
     elif isinstance(source, Env):
-        env = dataclasses.replace(source, horizon=horizon or source.horizon)
+        env = dataclasses.replace(source, horizon=within_limit(horizon, source.horizon))
     else:
         env = _adapter(_library_of(source)).from_object(source, horizon)
     check_count("the environment's horizon", env.horizon, 1, MAX_HORIZON)
@@ -74,7 +78,7 @@ def _library_of(source: Any) -> str:
         if (library := ancestor.__module__.partition(".")[0]) in _LIBRARIES:
             return library
     raise OrcaidError(
-        f"expected a gymnax, brax or Gymnasium environment, not {type(source).__name__}"
+        f"expected a gymnax, brax or Gymnasium environment, not {type(simulator).__name__}"
     )
 
 

@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.envs.tasks import describe, known_task, unsupported
+from orcaid_jax.envs.tasks import describe, known_task, unsupported, within_limit
 
 _COPIES = 16
 _ASSUMED_HORIZON = 1000
@@ -63,7 +63,7 @@ def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
             f"cannot make gymnasium:{name}; install orcaid_jax with its [gymnasium] extra, "
             f"and use a current version of the task ({error})"
         ) from error
-    except (gymnasium.error.Error, TypeError) as error:
+    except (gymnasium.error.Error, TypeError, ValueError, AssertionError) as error:
         raise OrcaidError(f"cannot make gymnasium:{name}: {error}") from error
     return _adapt(simulators, horizon)
 
@@ -84,7 +84,7 @@ def _adapt(simulators: list[gymnasium.Env], horizon: int | None) -> Env:
         raise unsupported("observations", seen)
     layers = _layers(first)
     limits = [w._max_episode_steps for w in layers if isinstance(w, gymnasium.wrappers.TimeLimit)]
-    horizon = horizon or min(limits, default=None)
+    horizon = within_limit(horizon, min(limits)) if limits else horizon
     task = _task(layers)
     widths = math.prod(seen.shape), math.prod(taken.shape)
     return GymnasiumEnv(

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.pytree import is_traced, pytree, static
 from orcaid_jax.envs.tasks import describe, unsupported
 
 
@@ -47,10 +47,13 @@ class GymnaxEnv(Env):
     def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
         key, step_key = jax.random.split(state[0])
         # `step`, although it also resets: `step_env` would bypass the user's wrappers.
-        obs, inner, reward, terminated, truncated, _ = self.simulator.step(
-            step_key, state[1], jnp.reshape(action, self.action_shape), self.params
+        action = jnp.asarray(action, float).reshape(self.action_shape)
+        obs, inner, reward, *ends, info = self.simulator.step(
+            step_key, state[1], action, self.params
         )
-        return Step((key, inner), obs.ravel(), reward, jnp.logical_or(terminated, truncated))
+        # The reset must not hide a NaN in an episode's last observation.
+        obs = jnp.where(jnp.isfinite(info.get("final_observation", obs)).all(), obs, jnp.nan)
+        return Step((key, inner), obs.ravel(), reward, jnp.array(ends).any())
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
@@ -72,6 +75,8 @@ def from_object(source: Any, horizon: int | None) -> Env:
     for what, space in ("actions", taken), ("observations", seen):
         if not isinstance(space, spaces.Box):
             raise unsupported(what, space)
+    if is_traced([params.max_steps_in_episode, seen.low, seen.high, taken.low, taken.high]):
+        raise OrcaidError("the time limit or bounds are traced; call ox.envs.make outside jit")
     task = _TASKS.get(type(simulator))
     widths = math.prod(seen.shape), math.prod(taken.shape)
     spec = describe(task, widths, (seen.low, seen.high), (taken.low, taken.high))

@@ -38,16 +38,12 @@ def rollout(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
     return Episodes(obs, alive, returns, jnp.int32(next(filter(None, statuses), 0)))
 
 
-def _fault(xp: Any, alive: Any, obs: ArrayLike, action: ArrayLike, reward: ArrayLike) -> Any:
-    """The status of one step. The order is that of cause and effect."""
-    status = 0
-    for values, cause in (
-        (reward, Status.REWARD),
-        (action, Status.POLICY),
-        (obs, Status.OBSERVATION),
-    ):
-        finite = xp.isfinite(values).reshape(len(alive), -1).all(axis=1)
-        status = xp.where((alive & ~finite).any(), np.int32(cause), status)
+def _fault(xp: Any, acting: Any, *checks: tuple[ArrayLike, Status]) -> Any:
+    """The status of the first check with a NaN or an infinity in an acting episode."""
+    status = np.int32(0)
+    for values, cause in reversed(checks):
+        finite = xp.isfinite(values).reshape(len(acting), -1).all(axis=1)
+        status = xp.where((acting & ~finite).any(), np.int32(cause), status)
     return status
 
 
@@ -64,10 +60,15 @@ def _on_device(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
     def step(carry: Any) -> Any:
         time, state, obs, alive, log = carry
         action = jax.vmap(policy)(obs)
-        state, next_obs, reward, done = jax.vmap(env.step)(state, env.spec.clip(action))
+        stepped, next_obs, reward, done = jax.vmap(env.step)(state, env.spec.clip(action))
+        # In 64-bit mode, brax's `reset` and `step` disagree on some types.
+        state = jax.tree.map(_like, stepped, state) if jax.config.jax_enable_x64 else stepped  # type: ignore[attr-defined]
         _check_width(next_obs, env)
         reward, done = jnp.reshape(reward, alive.shape), jnp.reshape(done, alive.shape)
-        status = _fault(jnp, alive, obs, action, reward)
+        causes = (obs, Status.OBSERVATION), (action, Status.POLICY)
+        status = _fault(
+            jnp, alive, *causes, (next_obs, Status.OBSERVATION), (reward, Status.REWARD)
+        )
         log = Episodes(
             log.obs.at[:, time].set(jnp.where(alive[:, None] & (status == 0), obs, 0)),
             log.alive.at[:, time].set(alive),
@@ -87,6 +88,10 @@ def _on_device(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
     return jax.lax.while_loop(unfinished, step, start)[-1]
 
 
+def _like(new: Array, old: Array) -> Array:
+    return new if new.dtype == old.dtype else new.astype(old.dtype)
+
+
 def _on_host(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
     reset, step = (_reset, _step) if env.lanes is None else (type(env).reset, type(env).step)
     log = _blank(np, len(keys), env)
@@ -99,21 +104,21 @@ def _on_host(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
         _check_width(first, env)
         states.append(state)
         obs[lane] = first
+    # Neither the policy nor the simulator is ever handed a NaN.
+    status = _fault(np, alive, (obs, Status.OBSERVATION))
     for time in range(env.horizon):
-        # Neither the policy nor the simulator is ever handed a NaN.
-        action = np.asarray(act_on_rows(policy, obs, alive & np.isfinite(obs).all(axis=1)))
-        if status := _fault(np, alive, obs, action, reward):
-            return log._replace(status=status)
-        log.obs[alive, time], log.alive[:, time] = obs[alive], alive
-        acting = alive.copy()
+        if status or not alive.any():
+            break
+        acting, action = alive.copy(), np.asarray(act_on_rows(policy, obs, alive))
+        if status := _fault(np, acting, (action, Status.POLICY)):
+            break
+        log.obs[acting, time], log.alive[:, time] = obs[acting], acting
         for lane in np.flatnonzero(acting).tolist():
             states[lane], seen, gain, done = step(env, states[lane], action[lane].clip(low, high))
             _check_width(seen, env)
             obs[lane], reward[lane], alive[lane] = seen, np.asarray(gain).item(), not done
         returns[acting] += reward[acting]
-        if not alive.any():
-            break
-    status = Status.OK if np.isfinite(returns).all() else Status.REWARD
+        status = _fault(np, acting, (obs, Status.OBSERVATION), (reward, Status.REWARD))
     return log._replace(returns=returns.astype(np.float32), status=status)
 
 

@@ -1,4 +1,4 @@
-"""Feature and action names for the nine tasks of the ORCAID paper."""
+"""What the adapters share: names for the ORCAID paper's nine tasks, and checks on a task."""
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.spec import Bounds, Spec, variables
@@ -80,6 +80,16 @@ def unsupported(what: str, found: object) -> OrcaidError:
         f"the environment's {what} are {type(found).__name__}; "
         f"only continuous {what} in one array (a Box space) are supported"
     )
+
+
+def within_limit(horizon: int | None, limit: int) -> int:
+    """The horizon of an environment that ends its episodes itself, after `limit` steps."""
+    if horizon is not None and horizon > limit:
+        raise OrcaidError(
+            f"horizon={horizon} is beyond this environment's own limit of {limit} steps; "
+            "make it by name, or without its limit"
+        )
+    return horizon or limit
 
 
 def _of_width(width: int, layouts: list[str]) -> list[str] | None:

@@ -132,5 +132,11 @@ def _check_fit(policy: Policy, env: Env) -> None:
             f"the rules take {has[0]} features and give {has[1]} actions, but the environment has "
             f"{needs[0]} and {needs[1]}; use the environment that they were made for"
         )
+    for place, name in enumerate(spec.feature_names):
+        if name in env.spec.feature_names and env.spec.feature_names[place] != name:
+            raise OrcaidError(
+                f"the rules take {name!r} as feature {place}, but the environment has "
+                f"{env.spec.feature_names[place]!r} there; the order of features must match"
+            )
     if not is_traced(status := getattr(policy, "status", 0)):
         raise_on(status)

@@ -85,7 +85,6 @@ def _run_compiled(problem: Problem) -> Run:
     return _conclude(student, method, state, history)
 
 
-@jax.jit
 def _start(env: Env, student: Student, method: Method) -> _State:
     blank, batching = student.blank(env.spec), Batching.of(env, method.episodes)
     returns = jnp.zeros((batching.most_scored, batching.episodes), jnp.float32)

@@ -15,8 +15,11 @@ from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Bounds, Spec, variables
 from orcaid_jax.core.student import Stage, Student
 from orcaid_jax.core.tree import Tree
+from orcaid_jax.numerics.moments import divide
 
 _RIVALS = 2
+_SCALE_ROWS = 256
+_FULL_WEIGHT_REACH = 20  # times the width of the middle 90% of a feature
 
 
 def as_dataset(
@@ -43,8 +46,17 @@ def as_dataset(
 def fit_once(key: PRNGKeyArray, data: Dataset, student: Student, blank: Tree) -> Tree:
     finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()
     data = jax.tree.map(jnp.nan_to_num, replace(data, target=blank.spec.clip(data.target)))
+    data = replace(data, weight=_bounded_leverage(data.obs))
     start = replace(blank, status=failure(~finite, Status.DATA))
     return student.fit(key, data, start, Stage(0, student.max_depth, student.max_size, _RIVALS))
+
+
+def _bounded_leverage(obs: Float[Array, "N F"]) -> Float[Array, "N"]:
+    """Weights that keep a stray row, such as a log's 99999, from swamping all others in float32."""
+    spaced = obs[np.linspace(0, len(obs) - 1, min(len(obs), _SCALE_ROWS)).astype(int)]
+    low, middle, high = jnp.quantile(spaced, jnp.float32([0.05, 0.5, 0.95]), axis=0)
+    reach = divide(jnp.abs(obs - middle), high - low).max(axis=1)
+    return jnp.clip(_FULL_WEIGHT_REACH / reach, 1e-15, 1) ** 2
 
 
 def _as_table(name: str, values: Any) -> Float[Array, "N columns"]:

@@ -13,7 +13,8 @@ _FORMATS = {".py": as_python}
 
 def export(rules: RuleSet, path: PathLike) -> None:
     """Write rules in the format that the suffix names. A .py module defines `act(obs)`."""
+    rules = simplify(rules)
     suffix = Path(path).suffix.lower()
     if suffix not in _FORMATS:
         raise OrcaidError(f"cannot export to {path}: the suffix must be {' or '.join(_FORMATS)}")
-    write_text(path, _FORMATS[suffix](simplify(rules)))
+    write_text(path, _FORMATS[suffix](rules))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +25,7 @@ class Packed(NamedTuple):
 
 def pack(x: Float[Array, "N P"], y: Float[Array, "N A"], weight: Float[Array, "N"]) -> Packed:
     """Pack rows whose `x` is whitened: zero mean, and unit or zero variance, uncorrelated."""
+    chex.assert_equal_shape_prefix([x, y, weight], 1)
     share = divide(weight, weight.sum())
     inputs = jnp.hstack([jnp.ones_like(x, shape=(len(x), 1)), x])
     weighted = inputs * share[:, None]

@@ -13,6 +13,7 @@ from orcaid_jax.numerics.moments import divide, extent, matmul, mean_and_std
 
 # A mean squared error below this, in scaled units, counts as none.
 NO_ERROR = 1e-7
+_REACH = 20  # standard deviations
 
 
 class Scaling(NamedTuple):
@@ -29,9 +30,11 @@ class Scaling(NamedTuple):
     @classmethod
     def of(cls, data: Dataset) -> "Scaling":
         low, high = extent(data.target, data.weight)
-        middle, radius = low / 2 + high / 2, high / 2 - low / 2
-        # The floor keeps rounding noise on a constant action from being taken for a signal.
-        radius = jnp.maximum(radius, 1e-3 * jnp.abs(middle))
+        mean, std = mean_and_std(data.target, data.weight)
+        # A few wild actions must not set the scale, and rounding noise on a constant is no signal.
+        low, high = jnp.clip(jnp.stack([low, high]), mean - _REACH * std, mean + _REACH * std)
+        middle = low / 2 + high / 2
+        radius = jnp.maximum(high / 2 - low / 2, 1e-3 * jnp.abs(middle))
         return cls(*mean_and_std(data.obs, data.weight), middle, jnp.where(radius > 0, radius, 1))
 
     def data(self, data: Dataset) -> Dataset:
