@@ -46,12 +46,16 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         own, teacher = self._returns()
-        figures = {"episodes": len(own), "return": own.mean(), "return_interval": _interval(own)}
+        figures = {
+            "episodes": len(own),
+            "return": self.mean_return,
+            "return_interval": _interval(own),
+        }
         if self.teacher_returns is None:
             return figures
         ratio, interval = self._ratio()
         return figures | {
-            "teacher_return": teacher.mean(),
+            "teacher_return": self.teacher_return,
             "teacher_return_interval": _interval(teacher),
             "return_ratio": ratio,
             "return_ratio_interval": interval,
