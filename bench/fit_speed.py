@@ -1,27 +1,31 @@
-"""A greedy fit against Algorithm 1 in NumPy, side by side, and the peak memory of a large fit.
+"""A fit's speed: against NumPy, against a large matrix product, and with ten times the rows.
 
-    python bench/fit_speed.py TEACHERS/HalfCheetah-sac.npz gymnasium:HalfCheetah-v4
+    python bench/fit_speed.py TEACHERS
 
-Run it on an idle machine. It exits with 1 if a target is missed.
+Run it on an idle machine. It rewrites its tables in the docs, and exits with 1 on a missed target.
 """
 
 import argparse
-import json
-import multiprocessing
-import re
+import statistics
 import sys
-import time
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpy_tree
+import report
+from measures import timed
+from tasks import named
 
 import orcaid_jax as ox
 from orcaid_jax.envs.rollout import rollout
+from orcaid_jax.numerics.moments import matmul
+from orcaid_jax.numerics.split_error import pack, split_errors
 
 ROWS, DEPTH, SEEDS = 20_000, 4, 9
-LEAST_SPEEDUP, MOST_ERROR_RATIO, MOST_GIGABYTES = 20, 1.05, 2
+CANDIDATES, LARGE_SIDE = 512, 4096
+GREEDY = ox.ObliqueTree(max_depth=DEPTH, refine_steps=0)
 
 
 def visited(seed, env, teacher, rows):
@@ -34,62 +38,96 @@ def visited(seed, env, teacher, rows):
     return states[:rows], np.asarray(jax.vmap(teacher)(states[:rows]))
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    result = jax.block_until_ready(function(*arguments))
-    return result, time.perf_counter() - start
+def medians(runs):
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
 
-def compare(obs, actions, test_obs, test_actions):
-    student = ox.ObliqueTree(max_depth=DEPTH, refine_steps=0)
+def against_numpy(obs, actions, test_obs, test_actions):
     x, y = obs.astype(float), actions.astype(float)
-    first, first_call = timed(ox.fit, jax.random.key(SEEDS), obs, actions, student)
-    min_samples = int(student.checked(first.spec).min_samples)
-    runs = []
-    for seed in range(SEEDS):
-        tree, seconds = timed(ox.fit, jax.random.key(seed), obs, actions, student)
+    first, first_call = timed(ox.fit, jax.random.key(SEEDS), obs, actions, GREEDY)
+    min_samples = int(GREEDY.checked(first.spec).min_samples)
+
+    def both(seed):
+        tree, seconds = timed(ox.fit, jax.random.key(seed), obs, actions, GREEDY)
         rng = np.random.default_rng(seed)
         baseline, baseline_seconds = timed(numpy_tree.fit, rng, x, y, DEPTH, min_samples)
-        runs.append(
-            {
-                "seconds": seconds,
-                "numpy_seconds": baseline_seconds,
-                "error": float(np.mean((jax.vmap(tree)(test_obs) - test_actions) ** 2)),
-                "numpy_error": float(np.mean((baseline(test_obs) - test_actions) ** 2)),
-            }
-        )
-        print(runs[-1], file=sys.stderr)
+        return {
+            "seconds": seconds,
+            "numpy_seconds": baseline_seconds,
+            "error": float(np.mean((jax.vmap(tree)(test_obs) - test_actions) ** 2)),
+            "numpy_error": float(np.mean((baseline(test_obs) - test_actions) ** 2)),
+        }
+
     # Medians: now and then either tree has a leaf that extrapolates wildly on a held-out state.
-    medians = {name: float(np.median([run[name] for run in runs])) for name in runs[0]}
-    return medians | {
-        "compile_seconds": first_call - medians["seconds"],
-        "speedup": medians["numpy_seconds"] / medians["seconds"],
-        "error_ratio": medians["error"] / medians["numpy_error"],
+    figures = medians([both(seed) for seed in range(SEEDS)])
+    return figures | {
+        "first_call_seconds": first_call,
+        "speedup": figures["numpy_seconds"] / figures["seconds"],
+        "error_ratio": figures["error"] / figures["numpy_error"],
     }
 
 
-def peak_gigabytes(obs, actions):
-    """The high-water mark of a whole fresh process, compiler included."""
-    ox.simplify(ox.fit(jax.random.key(0), obs, actions, ox.ObliqueTree(max_depth=6)))
-    status = Path("/proc/self/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e9
+def against_a_product(obs, actions):
+    """Only the masked sum's operations count, but margins, masks and solves are in the time."""
+    whitened = np.float32(np.linalg.qr(obs - obs.mean(axis=0))[0] * len(obs) ** 0.5)
+    x, rng = jnp.asarray(whitened), np.random.default_rng(0)
+    packed = pack(x, jnp.asarray(actions), jnp.ones(len(x)))
+    planes, square = (
+        jnp.float32(rng.normal(size=shape))
+        for shape in [(CANDIDATES, x.shape[1] + 1), (LARGE_SIDE, LARGE_SIDE)]
+    )
+
+    @jax.jit
+    def score(planes, x, products):
+        goes_left = matmul(planes[:, :-1], x.T) <= planes[:, -1:]
+        return split_errors(packed._replace(products=products), goes_left)
+
+    def rates():
+        scoring = timed(score, planes, x, packed.products)[1]
+        product = timed(jax.jit(matmul), square, square)[1]
+        return {
+            "gigaflops": 2 * CANDIDATES * packed.products.size / scoring / 1e9,
+            "product_gigaflops": 2 * LARGE_SIDE**3 / product / 1e9,
+        }
+
+    figures = medians([rates() for _ in range(1 + SEEDS)][1:])
+    return figures | {"share": figures["gigaflops"] / figures["product_gigaflops"]}
+
+
+def with_more_rows(obs, actions, student):
+    """Memory is what XLA allots to the program: its arguments, results and scratch space."""
+
+    def cost(rows):
+        arguments = jax.random.key(0), jnp.asarray(obs[:rows]), jnp.asarray(actions[:rows])
+        program = jax.jit(lambda *given: ox.fit(*given, student)).lower(*arguments).compile()
+        memory = program.memory_analysis()
+        parts = (
+            getattr(memory, f"{part}_size_in_bytes") for part in ("argument", "output", "temp")
+        )
+        seconds = statistics.median(timed(program, *arguments)[1] for _ in range(3))
+        return seconds, sum(parts) / 1e6
+
+    seconds, megabytes = zip(cost(ROWS), cost(10 * ROWS), strict=True)
+    return {"seconds": seconds, "megabytes": megabytes}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("teacher")
-    parser.add_argument("env")
-    arguments = parser.parse_args()
-    env, teacher = ox.envs.make(arguments.env), ox.teachers.load(arguments.teacher)
-    obs, actions = visited(0, env, teacher, 2 * ROWS)
-    figures = compare(obs[:ROWS], actions[:ROWS], *visited(1, env, teacher, ROWS))
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        figures["peak_gigabytes"] = pool.apply(peak_gigabytes, (obs, actions))
-    print(json.dumps({"device": jax.devices()[0].device_kind} | figures, indent=2))
+    parser.add_argument("teachers", type=Path, help="the folder of .npz files")
+    folder = parser.parse_args().teachers
+    fits = {}
+    for task in named("Hopper", "HalfCheetah"):
+        env, teacher = task.load(folder)
+        samples = (part for seed in (0, 1) for part in visited(seed, env, teacher, ROWS))
+        fits[task.teacher] = against_numpy(*samples)
+    obs, actions = visited(0, env, teacher, 10 * ROWS)
+    scoring = against_a_product(obs[: 2 * ROWS], actions[: 2 * ROWS])
+    rows = with_more_rows(obs, actions, GREEDY)
+    report.record("fit_speed", {"fits": fits, "scoring": scoring, "rows": rows})
     return (
-        figures["speedup"] < LEAST_SPEEDUP
-        or figures["error_ratio"] > MOST_ERROR_RATIO
-        or figures["peak_gigabytes"] > MOST_GIGABYTES
+        any(fit["speedup"] < 40 or fit["error_ratio"] > 1.05 for fit in fits.values())
+        or scoring["share"] < 0.6
+        or any(more > 12 * fewer for fewer, more in rows.values())
     )
 
 

@@ -1,88 +1,82 @@
-"""Distil public teachers, and record return, size and fidelity on fresh episodes.
+"""Distil public teachers by each recipe, and record return, size and fidelity on fresh episodes.
 
-    python bench/returns.py TEACHERS [--only WORD]
+    python bench/returns.py TEACHERS [--only PATTERN]
 
 Each finished run is a line of bench/results/returns.jsonl. Runs that are there already are
-skipped, so the command resumes. It ends by printing the tables of docs/benchmarks.md.
+skipped, so the command resumes. It ends by rewriting the tables and plots of the docs.
 """
 
 import argparse
+import contextlib
 import json
-import statistics
-import time
+import multiprocessing
+import re
+import sys
 from pathlib import Path
+from unittest import mock
 
+import contenders
 import jax
+import peers
+import report
+from measures import peak_gigabytes
 
 import orcaid_jax as ox
 
-RESULTS = Path(__file__).parent / "results" / "returns.jsonl"
-SEEDS = 0, 1, 2
-# Teacher, environment, test episodes, and the default recipe's size budget, if it is run.
-CASES = [
-    ("Pendulum-ddpg", "gymnax:Pendulum-v1", 500, 30),
-    ("MountainCarContinuous-ddpg", "gymnax:MountainCarContinuous-v0", 500, 12),
-    ("LunarLanderContinuous-ddpg", "gymnasium:LunarLanderContinuous-v3", 200, 158),
-    ("Hopper-tqc", "gymnasium:Hopper-v4", 50, 360),
-    ("Hopper-ppo", "brax:hopper", 50, None),
-]
 
-
-def recorded():
-    return (
-        [json.loads(line) for line in RESULTS.read_text().splitlines()] if RESULTS.exists() else []
-    )
-
-
-def measure(env, teacher, method, budget, seed, episodes):
-    recipe = ox.paper_recipe(env) if method == "paper" else [ox.ObliqueTree(max_size=budget)]
-    key, start = jax.random.key(seed), time.perf_counter()
-    run = ox.distill(key, env, teacher, *recipe)
-    rules = ox.simplify(run)
-    seconds = time.perf_counter() - start
-    report = ox.evaluate(key, env, rules, teacher=teacher, episodes=episodes)
-    steps = int(run.history.steps.sum())
-    return {"size": rules.size, "steps": steps, "seconds": round(seconds, 1)} | report.as_dict()
-
-
-def table(method):
-    yield "| teacher | environment | return % by seed | return | teacher's | size | error |"
-    yield "|---|---|---|---|---|---|---|"
-    for name, env, *_ in CASES:
-        runs = [run for run in recorded() if (run["teacher"], run["method"]) == (name, method)]
-        if runs:
-            ratios = [run["return_ratio"] for run in runs]
-            by_seed = ", ".join(
-                "none" if ratio is None else f"{100 * ratio:.0f}" for ratio in ratios
+def measure(task, env, teacher, contender, seed):
+    key = jax.random.key(seed)
+    student, method = contender.recipe(task, env, seed)
+    run = ox.distill(key, env, teacher, student, method)
+    figures = {"steps": int(run.history.steps.sum())}
+    if isinstance(student, peers.Peer):
+        student.fitter.check()
+        model, figures["fits"] = run.policy, student.fitter.fits
+    else:
+        model = ox.simplify(run)
+        figures["rules"] = len(model)
+    test = ox.evaluate(key, env, model, teacher=teacher, episodes=task.episodes)
+    figures |= {"size": int(model.size), "gigabytes": peak_gigabytes()} | test.as_dict()
+    if contender is contenders.NO_BUDGET:
+        figures |= {name: bool(getattr(run, name)) for name in ("keeps_return", "keeps_fidelity")}
+        figures["curve"] = {name: part.tolist() for name, part in run.curve._asdict().items()}
+    if contender is contenders.DEFAULT and task in contenders.PENDULUM:
+        for name, rise in contenders.FINE_TUNINGS.items():
+            tuned = ox.finetune(
+                key, env, model, teacher, max_error_rise=rise, episodes=task.episodes
             )
-            columns = "return", "teacher_return", "size", "error_on_teacher_states"
-            own, its, size, error = (statistics.mean(run[c] for run in runs) for c in columns)
-            cells = name, env, by_seed, f"{own:.1f}", f"{its:.1f}", f"{size:.0f}", f"{error:.3f}"
-            yield f"| {' | '.join(cells)} |"
+            figures[name] = {"size": tuned.rules.size} | tuned.after.as_dict()
+    return figures
+
+
+def run_seeds(folder, place, task, seeds):
+    contender = contenders.ALL[place]
+    env, teacher = task.load(folder)
+    with contextlib.ExitStack() as stack:
+        for name, replacement in contender.swaps:
+            stack.enter_context(mock.patch(name, replacement))
+        for seed in seeds:
+            case = {"teacher": task.teacher, "env": task.env, "recipe": contender.name}
+            figures = measure(task, env, teacher, contender, seed)
+            with report.RETURNS.open("a") as file:
+                print(json.dumps(case | {"seed": seed} | figures), file=file)
+            print(*case.values(), seed, figures["return_ratio"], file=sys.stderr)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("teachers", type=Path, help="the folder of .npz files")
-    parser.add_argument("--only", default="", help="run the cases whose description has this word")
+    parser.add_argument("--only", default="", help="a regular expression for 'RECIPE: TEACHER'")
     arguments = parser.parse_args()
-    RESULTS.parent.mkdir(exist_ok=True)
-    for method in "paper", "orcaid":
-        for name, env_name, episodes, budget in CASES:
-            if method == "orcaid" and budget is None:
-                continue
-            for seed in SEEDS:
-                case = {"teacher": name, "env": env_name, "method": method, "seed": seed}
-                if arguments.only not in str(case) or any(
-                    case.items() <= r.items() for r in recorded()
-                ):
-                    continue
-                teacher = ox.teachers.load(arguments.teachers / f"{name}.npz")
-                figures = measure(ox.envs.make(env_name), teacher, method, budget, seed, episodes)
-                with RESULTS.open("a") as file:
-                    print(json.dumps(case | figures), file=file)
-    for method in "paper", "orcaid":
-        print(f"\n{method}\n", *table(method), sep="\n")
+    for place, contender in enumerate(contenders.ALL):
+        for task in contender.tasks:
+            done = {run["seed"] for run in report.runs(contender.name, task)}
+            seeds = [seed for seed in contender.seeds if seed not in done]
+            if seeds and re.search(arguments.only, f"{contender.name}: {task.teacher}"):
+                # A fresh process has its own peak memory, and no program compiled before a swap.
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    pool.apply(run_seeds, (arguments.teachers, place, task, seeds))
+    report.main()
 
 
 if __name__ == "__main__":

@@ -3,10 +3,12 @@
 from orcaid_jax import envs, teachers
 from orcaid_jax.core.errors import OrcaidError, Status
 from orcaid_jax.core.run import Run
+from orcaid_jax.explain.plot import plot
 from orcaid_jax.imitation.evaluation import evaluate
 from orcaid_jax.imitation.orcaid import Orcaid
 from orcaid_jax.imitation.paper import Paper
 from orcaid_jax.imitation.report import Report
+from orcaid_jax.improve.finetune import Tuned, finetune
 from orcaid_jax.io.export import export
 from orcaid_jax.io.rule_file import load, save
 from orcaid_jax.recipes import distill, fit, paper_recipe
@@ -23,13 +25,16 @@ __all__ = [
     "RuleSet",
     "Run",
     "Status",
+    "Tuned",
     "distill",
     "envs",
     "evaluate",
     "export",
+    "finetune",
     "fit",
     "load",
     "paper_recipe",
+    "plot",
     "save",
     "simplify",
     "teachers",

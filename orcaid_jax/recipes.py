@@ -97,7 +97,12 @@ def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
     """The paper's student and method, with its published settings if this is one of its tasks."""
     task = make(env).task
     student = ObliqueTree(
-        refine_steps=0, descent_steps=0, proposals=512, population=48, generations=40
+        max_depth=4,
+        refine_steps=0,
+        descent_steps=0,
+        proposals=512,
+        population=48,
+        generations=40,
     )
     if task is None:
         return student, Paper()

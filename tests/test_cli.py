@@ -63,7 +63,7 @@ def test_the_papers_recipe_in_gymnasium_within_a_size(orcaid, tmp_path):
     [
         (["show", "missing.json"], "missing.json: No such file"),
         (["evaluate", RULES, *PENDULUM], "3 features and give 2 actions"),
-        (["export", RULES, RULES], "destroy the input"),
+        (["export", RULES, RULES], "would destroy"),
         (["distill", *PENDULUM, "--teacher", "pendulum", "--out", "no/r.json"], "no folder"),
         (["distill", *PENDULUM, "--teacher", "mountain_car", "--out", "r.json"], "2 features"),
     ],

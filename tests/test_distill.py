@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.metrics import r2_score
 from support import HIGH, LOW, Drift, DriftParams, act, awkward, compilations, two_lines
 
 import orcaid_jax as ox
@@ -54,6 +55,30 @@ def test_a_teacher_with_two_regions_is_recovered(recipe):
     np.testing.assert_allclose(rules.shares[:2], 0.5, atol=0.12)
 
 
+def test_without_a_budget_the_curve_is_kept_and_the_smallest_faithful_model_wins(tmp_path):
+    # Every model keeps the return here, so fidelity alone stops the pruning.
+    teacher = two_lines(LINE, OTHER_LINE)
+    run = distill(teacher)
+    curve = run.curve
+    assert (np.diff(curve.size) > 0).all()
+    faithful = curve.size[curve.fidelity >= 0.9 * curve.fidelity.max()]
+    assert curve.size[0] < run.policy.size == faithful[0]
+    assert run.keeps_return and run.keeps_fidelity and run.history.replayed[run.chosen]
+
+    obs = awkward(np.random.default_rng(0).uniform(-1, 1, (5000, 2)))
+    wanted, line = act(teacher, obs), jax.tree.map(lambda x: x[curve.round[0]], run.history.policy)
+    expected = r2_score(
+        wanted / (HIGH - LOW), act(line, obs) / (HIGH - LOW), multioutput="variance_weighted"
+    )
+    assert curve.fidelity[0] == pytest.approx(expected, abs=0.05)
+
+    drawn = ox.plot(run, tmp_path / "curve.PNG").axes[1].lines[0].get_xydata()
+    np.testing.assert_array_equal(drawn.T, [curve.size, curve.fidelity])
+    assert (tmp_path / "curve.PNG").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(ox.OrcaidError, match="suffix"):
+        ox.plot(run, tmp_path / "curve.json")
+
+
 def test_new_keys_settings_weights_and_parameters_compile_nothing():
     distill(two_lines(LINE, LINE))
     student, method = RECIPES["default"]
@@ -71,7 +96,7 @@ def test_the_program_is_one_scan_without_callbacks():
     assert "callback" not in str(jaxpr)
     program = jaxpr.eqns[-1].params["jaxpr"]
     rounds = [e.params["length"] for e in program.eqns if e.primitive.name == "scan"]
-    assert rounds == [7]
+    assert rounds == [1 + 6 + 5]  # the teacher, the models and the replays
 
 
 def test_the_scanned_and_the_host_driven_loop_agree():

@@ -160,6 +160,14 @@ def test_one_feature_one_action_and_a_handful_of_rows():
     assert act(ox.simplify(tree), [[-9], [0.5], [9]]).tolist() == [[0], [2], [6]]
 
 
+def test_among_hundreds_of_features_the_few_that_matter_are_found():
+    x = np.random.default_rng(0).normal(size=(1500, 300))
+    student = ox.ObliqueTree(max_depth=0, refine_steps=0)
+    rules = ox.simplify(ox.fit(KEY, x, 2 * x[:, 7] - x[:, 150] + 0.25 * x[:, 299], student))
+    assert rules.size == 3
+    assert rules.gains[0, 0, [7, 150, 299]].tolist() == [2, -1, 0.25]
+
+
 def test_a_nan_under_jit_is_carried_out_and_never_becomes_rules():
     student = ox.ObliqueTree(max_depth=0, refine_steps=0)
     tree = jax.jit(lambda y: ox.fit(KEY, np.arange(3.0), y, student))(np.float32([1, np.nan, 2]))

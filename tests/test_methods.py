@@ -11,11 +11,13 @@ from support import spec_of
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.run import Round
+from orcaid_jax.imitation import aggregation
 from orcaid_jax.imitation.method import Evidence
 
 SPEC = spec_of(2, 1, (-2, 2))
 STUDENT = ox.ObliqueTree(max_depth=3).checked(SPEC)
 PAPER = ox.Paper(steps=1000, clusters=2, samples=400, noise=0.01, retries=2).checked()
+BLANK = Round(*[None] * len(Round._fields))
 RNG = np.random.default_rng(0)
 # A crowded spot with the flag off, and a rare one with it on.
 OBS = np.float32(np.repeat([[0, 0], [100, 1]], [950, 50], axis=0))
@@ -29,7 +31,9 @@ def paper_lessons(script):
     memory, data, lessons = PAPER.start(blank), Dataset.empty(PAPER.capacity(STUDENT), SPEC), []
     for number, (mean_return, rare_action) in enumerate([(0, 0), *script]):
         policy = replace(blank, shares=blank.shares + number)  # marks whose model this is
-        played = Round(policy, np.bool_(number), 0, np.float32(mean_return), 0, 0, 0, 0)
+        played = BLANK._replace(
+            policy=policy, played=np.bool_(number), mean_return=np.float32(mean_return)
+        )
         states = Dataset(OBS, OBS[:, 1:] * np.float32(rare_action), np.ones(1000, np.float32))
         memory, lesson = plan(memory, Evidence(np.int32(number), played, states, data))
         data = lesson.data.append(lesson.queries)
@@ -66,17 +70,43 @@ def test_resampling_evens_out_crowding_and_leaves_binary_features_alone():
 
 
 @pytest.mark.parametrize(
-    ("max_size", "winner"),
+    ("max_size", "teacher_return", "winner"),
     [
-        (None, 3),  # the smallest that keeps the return and has at most twice the least error
-        (60, 2),  # the most faithful that fits, although another beats the teacher
-        (25, 4),
-        (10, 5),
+        (100, 100, 1),  # the most faithful that keeps the return, although another beats it
+        (None, 100, 3),  # the smallest that keeps the return and 90% of the best fidelity
+        (100, 200, 3),  # none keeps the return, so the best wins
+        (None, 200, 3),
+        (None, 30, 5),
     ],
 )
-def test_the_default_recipe_chooses(max_size, winner):
+def test_the_default_recipe_chooses(max_size, teacher_return, winner):
     sizes = jnp.array([0, 100, 50, 40, 20, 10])
-    returns = jnp.array([100.0, 100, 99.5, 120, 100, 30])
-    errors = jnp.array([0, 0.10, 0.12, 0.15, 0.5, 0.11])
-    history = Round(None, sizes > 0, sizes, returns, jnp.ones(6), errors, errors, sizes)
-    assert ox.Orcaid().choose(None, history, 100.0, ox.ObliqueTree(max_size=max_size)) == winner
+    errors = jnp.array([1, 0.10, 0.12, 0.15, 0.5, 0.11])
+    history = BLANK._replace(
+        played=sizes > 0,
+        size=sizes,
+        mean_return=jnp.array([999, 100, 99.5, 120, 100, 30]),
+        teacher_return=jnp.full(6, teacher_return),
+        standard_error=jnp.ones(6),
+        error_on_teacher_states=errors,
+        error_on_own_states=errors,
+        fidelity=1 - errors,
+    )
+    assert ox.Orcaid().choose(None, history, ox.ObliqueTree(max_size=max_size)) == winner
+
+
+def test_the_teachers_states_stay_while_old_and_lost_ones_of_students_go():
+    def visited(values):
+        """The first feature says whose state this is."""
+        obs = np.float32(np.column_stack([values, np.zeros(40)]))
+        return Dataset(obs, obs[:, :1], np.ones(40, np.float32))
+
+    teachers = visited(np.linspace(-100, 0, 40))
+    habitat = aggregation.Habitat.of(teachers, SPEC)
+    data = Dataset.empty(aggregation.capacity(40), SPEC)
+    for states in [teachers, *(visited([number, 51] * 20) for number in range(1, 13))]:
+        data, queries = aggregation.aggregate(jax.random.key(0), data, states, habitat, 0, SPEC)
+        data = data.append(queries)
+    assert data.count == len(data.weight)
+    np.testing.assert_array_equal(data.obs[:40], teachers.obs)
+    assert data.obs[40:, 0].tolist() == np.repeat(np.arange(5, 13), 10).tolist()

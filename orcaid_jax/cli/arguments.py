@@ -52,23 +52,31 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command)
         return subparser
 
-    demo, distill, evaluate, show, export = map(
-        add, ["demo", "distill", "evaluate", "show", "export"]
+    demo, distill, evaluate, finetune, show, export = map(
+        add, ["demo", "distill", "evaluate", "finetune", "show", "export"]
     )
-    for command in evaluate, show, export:
+    for command in evaluate, finetune, show, export:
         command.add_argument("rules", help="a rule file, such as rules.json")
-    for command in distill, evaluate:
+    for command in distill, evaluate, finetune:
         command.add_argument("--env", required=True, help=_ENV_HELP)
         command.add_argument("--teacher", required=command is distill, help=_TEACHER_HELP)
         command.add_argument("--episodes", type=_episodes, default=100, help="to evaluate on (100)")
-    for command in demo, distill, evaluate:
+    for command in demo, distill, evaluate, finetune:
         command.add_argument("--seed", type=_seed, default=0, help="picks all that is random (0)")
-    for command in demo, distill:
-        command.add_argument("--out", required=command is distill, help="the rule file to write")
+    for command in demo, distill, finetune:
+        command.add_argument("--out", required=command is not demo, help="the rule file to write")
     distill.add_argument("--max-size", type=int, help="the size that the rules never exceed")
     distill.add_argument("--max-depth", type=int, help="the most conditions above a leaf")
     distill.add_argument(
         "--method", choices=["orcaid", "paper"], default="orcaid", help="the recipe (orcaid)"
+    )
+    distill.add_argument("--plot", help="draw size against return in a .png, .svg or .pdf file")
+    finetune.add_argument("--generations", type=int, default=100, help="of evolution (100)")
+    finetune.add_argument("--population", type=int, default=32, help="in each generation (32)")
+    finetune.add_argument(
+        "--max-error-rise",
+        type=float,
+        help="the most by which the action error on the teacher's states may rise",
     )
     evaluate.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
     export.add_argument("out", help="the file to write; .py gives a module with act(obs)")

@@ -2,10 +2,19 @@
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from orcaid_jax.core.pytree import pytree
+from orcaid_jax.core.errors import OrcaidError, raise_on
+from orcaid_jax.core.pytree import is_traced, pytree
 from orcaid_jax.core.tree import Tree
+
+# A return counts as the teacher's within one standard error, plus this share of the teacher's.
+_RETURN_MARGIN = 0.01
+# "Most of the fidelity" is this share of the best that any model of the run reached.
+_FIDELITY_KEPT = 0.9
 
 
 class Round(NamedTuple):
@@ -13,12 +22,39 @@ class Round(NamedTuple):
 
     policy: Tree
     played: Bool[Array, ""]  # False for the teacher's round, and after an early finish
+    replayed: Bool[Array, ""]  # it led, so its figures are from more episodes
     size: Int[Array, ""]
     mean_return: Float[Array, ""]
-    standard_error: Float[Array, ""]  # of the gap to the teacher, on the same start states
+    teacher_return: Float[Array, ""]  # from the same start states
+    standard_error: Float[Array, ""]  # of the gap between the two
     error_on_teacher_states: Float[Array, ""]
     error_on_own_states: Float[Array, ""]
+    fidelity: Float[Array, ""]  # the share of the variance of the teacher's actions it explains
     steps: Int[Array, ""]  # environment steps taken
+
+    @property
+    def gap(self) -> Float[Array, ""]:
+        """Negative where the model falls short of the teacher."""
+        return self.mean_return - self.teacher_return
+
+    @property
+    def keeps_return(self) -> Bool[Array, ""]:
+        return -self.gap <= self.standard_error + _RETURN_MARGIN * jnp.abs(self.teacher_return)
+
+    @property
+    def keeps_fidelity(self) -> Bool[Array, "R"]:
+        """Of a whole history."""
+        return self.fidelity >= _FIDELITY_KEPT * self.fidelity.max(axis=-1, keepdims=True)
+
+
+class Curve(NamedTuple):
+    """Size against return and fidelity: the best model of each size, smallest first."""
+
+    size: Int[np.ndarray, "K"]
+    mean_return: Float[np.ndarray, "K"]  # the run's `teacher_return` plus the model's gap to it
+    standard_error: Float[np.ndarray, "K"]
+    fidelity: Float[np.ndarray, "K"]
+    round: Int[np.ndarray, "K"]  # where the model is in the run's `history`
 
 
 @pytree
@@ -29,15 +65,39 @@ class Run:
         policy: The student that the method chose.
         history: A `Round` whose fields have one entry for each round.
         chosen: The round that `policy` comes from.
-        teacher_return: The teacher's mean return on the start states of those rounds.
+        teacher_return: The teacher's mean return on all the start states of those rounds.
+        keeps_return: Whether `policy` kept the teacher's return there, within noise.
+        keeps_fidelity: Whether it has 90% of the best fidelity of the run. Without a size budget,
+            `policy` is the smallest model that keeps both, or else the best one found.
     """
 
     policy: Tree
     history: Round
     chosen: Int[Array, ""]
     teacher_return: Float[Array, ""]
+    keeps_return: Bool[Array, ""]
+    keeps_fidelity: Bool[Array, ""]
 
     @property
     def status(self) -> Int[Array, ""]:
         """0, or the `Status` of a failure. `simplify` raises on a failure, and names it."""
         return self.policy.status
+
+    @property
+    def curve(self) -> Curve:
+        """The chosen model, and for every other size the model with the best return."""
+        if is_traced(self) or self.status.ndim:
+            raise OrcaidError("a curve is of one run: pick it from its batch, outside jit and vmap")
+        raise_on(self.status)
+        history: Round = jax.device_get(self.history)
+        played = np.flatnonzero(history.played)
+        ranked = played[np.lexsort((-history.gap[played], played != int(self.chosen)))]
+        sizes, best = np.unique(history.size[ranked], return_index=True)
+        rounds = ranked[best]
+        return Curve(
+            sizes,
+            np.asarray(self.teacher_return + history.gap[rounds]),
+            np.asarray(history.standard_error[rounds]),
+            np.asarray(history.fidelity[rounds]),
+            rounds,
+        )

@@ -17,6 +17,7 @@ class Stage(NamedTuple):
     depth: Int[ArrayLike, ""]  # levels after the fit
     size: Float[ArrayLike, ""] | None  # the size not to exceed
     rivals: Int[ArrayLike, ""] = 0  # models grown afresh, which win if they fit better
+    turn: Int[ArrayLike, ""] = 0  # counts the fits, so that rivals can differ from one to the next
 
 
 @runtime_checkable

@@ -14,24 +14,32 @@ from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.policy import Policy, act_on_rows, either
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
+from orcaid_jax.imitation.method import Method
 from orcaid_jax.numerics.sampling import sample_rows
 
 # By default a student is scored on the episodes in which the teacher takes about this many steps.
 _SCORED_STEPS = 16_000
 _SCORED_EPISODES = 16, 128
+# A replay has this many times the episodes of a round.
+_REPLAY_SETS = 3
 # Bounds the teacher's round where episodes end almost at once.
 _MAX_BATCHES = 256
 
 
 class Batching(NamedTuple):
     episodes: int  # in each batch
-    most_scored: int  # batches
+    most_scored: int  # batches in a set, which is what one round plays
+    sets: int  # that the teacher plays, and a model in a replay
 
     @classmethod
-    def of(cls, env: Env, episodes: int | None) -> "Batching":
+    def of(cls, env: Env, method: Method) -> "Batching":
         fewest, most = _SCORED_EPISODES
-        batch = episodes or min(max(_SCORED_STEPS // env.horizon, fewest), most)
-        return cls(batch, 1 if episodes else most // batch)
+        batch = method.episodes or min(max(_SCORED_STEPS // env.horizon, fewest), most)
+        sets = _REPLAY_SETS if method.replays else 1
+        return cls(batch, 1 if method.episodes else most // batch, sets)
+
+    def no_returns(self) -> Float[Array, "batches E"]:
+        return jnp.zeros((self.most_scored * self.sets, self.episodes), jnp.float32)
 
 
 class Visit(NamedTuple):
@@ -39,7 +47,7 @@ class Visit(NamedTuple):
 
     states: Dataset  # a sample of the visited states, with the teacher's actions
     returns: Float[Array, "batches E"]
-    scored: Int[Array, ""]  # how many batches of `returns` count
+    played: Int[Array, ""]  # how many batches of `returns` count
     steps: Int[Array, ""]
     status: Int[Array, ""]
 
@@ -54,26 +62,31 @@ def collect(
     batching: Batching,
     capacity: int,
 ) -> Visit:
-    """Play whole episodes: `batches` of them by the student, or `capacity` steps by the teacher.
+    """Play whole episodes: `batches` of them by the student, or all its sets by the teacher.
 
+    The teacher decides how many batches make a set, and goes on until it has `capacity` states.
     One key gives every actor the same start states, so that their returns can be compared.
     """
     actor = either(teacher_acts, teacher, student)
 
     def wanted(carry: tuple[Array, Visit]) -> Array:
         batch, visit = carry
-        short = (visit.steps < capacity) & (batch < _MAX_BATCHES)
-        return jnp.where(teacher_acts, short, batch < batches) & (visit.status == 0)
+        short = (visit.steps < capacity) & (batch < _MAX_BATCHES) & teacher_acts
+        return (short | (batch < visit.played)) & (visit.status == 0)
 
     def play(carry: tuple[Array, Visit]) -> tuple[Array, Visit]:
         batch, visit = carry
         keys = jax.random.split(jax.random.fold_in(key, batch), batching.episodes + 1)
-        episodes = rollout(keys[1:], env, actor)
-        return batch + 1, _record(keys[0], visit, episodes, batch, teacher_acts)
+        # A set grows by this batch if that brings it nearer to the steps wanted.
+        nearer = visit.steps * (2 * batch + 1) <= _SCORED_STEPS * 2 * batch
+        grows = teacher_acts & nearer & (batch < batching.most_scored)
+        visit = visit._replace(played=jnp.where(grows, (batch + 1) * batching.sets, visit.played))
+        return batch + 1, _record(
+            keys[0], visit, rollout(keys[1:], env, actor), batch, teacher_acts
+        )
 
-    returns = jnp.zeros((batching.most_scored, batching.episodes), jnp.float32)
-    zero = jnp.int32(0)
-    start = zero, Visit(Dataset.empty(capacity, env.spec), returns, zero, zero, zero)
+    zero, states = jnp.int32(0), Dataset.empty(capacity, env.spec)
+    start = zero, Visit(states, batching.no_returns(), jnp.int32(batches), zero, zero)
     loop = jax.lax.while_loop if runs_on_device(env, actor) else _while_on_host
     _, visit = loop(wanted, play, start)
     states, status = label(teacher, visit.states, env.spec)
@@ -100,11 +113,10 @@ def _record(
     rows, counts = sample_rows(key, alive, min(len(visit.states.weight), len(alive)))
     obs = episodes.obs.reshape(len(alive), -1)[rows]
     seen = Dataset(obs, visit.states.target[: len(rows)], (counts > 0).astype(jnp.float32))
-    counted = (batch < len(visit.returns)) & ((visit.steps < _SCORED_STEPS) | ~teacher_acts)
     return Visit(
         visit.states.append(seen),
         visit.returns.at[batch].set(episodes.returns, mode="drop"),
-        visit.scored + counted,
+        visit.played,
         visit.steps + alive.sum(dtype=jnp.int32),
         blame_teacher(episodes.status, teacher_acts),
     )

@@ -1,4 +1,8 @@
-"""The distillation loop. A round is `collect` and a pure update, scanned or driven from Python."""
+"""The distillation loop. A round is `collect` and a pure update, scanned or driven from Python.
+
+The teacher plays first. Then each new model plays, until the method has finished. Last come the
+replays: the model that leads plays more episodes, until one still leads after that.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,8 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
@@ -20,10 +23,7 @@ from orcaid_jax.core.tree import Tree
 from orcaid_jax.envs.rollout import runs_on_device
 from orcaid_jax.imitation.collect import Batching, Visit, collect, label
 from orcaid_jax.imitation.method import Evidence, Lesson, Method
-from orcaid_jax.numerics.moments import divide, weighted_mean
-from orcaid_jax.numerics.sampling import sample_rows
-
-_REFERENCE_ROWS = 4096
+from orcaid_jax.imitation.scoring import Sample, score
 
 Progress = Callable[[int, int], object]
 
@@ -36,19 +36,14 @@ class Problem(NamedTuple):
     method: Method
 
 
-class _Reference(NamedTuple):
-    """What round 0 showed of the teacher."""
-
-    states: Dataset
-    returns: Float[Array, "batches E"]
-    scored: Int[Array, ""]
-
-
 class _State(NamedTuple):
     policy: Tree  # plays the next round
+    slot: Int[Array, ""]  # its place in the history
+    history: Round
     data: Dataset
     memory: Any  # the method's own
-    reference: _Reference
+    teacher: Sample
+    replaying: Bool[Array, ""]
     finished: Bool[Array, ""]
 
 
@@ -60,52 +55,56 @@ def run_loop(problem: Problem, progress: Progress | None) -> Run:
         cause = "progress=" if on_device else "a Gymnasium task or a teacher that JAX cannot trace"
         raise OrcaidError(f"distill cannot run under jit or vmap with {cause}")
 
+    _, env, _, student, method = problem
     play = _compiled_round if on_device else _round
-    total = problem.method.most_fits(problem.student) + 1
-    state, rounds = _start(problem.env, problem.student, problem.method), list[Round]()
+    state, total = _start(env, student, method), _most_rounds(student, method)
     report = progress or (lambda done, total: None)
     for number in range(total):
-        report(number, total)
-        if state.finished:
-            rounds.append(rounds[-1]._replace(played=jnp.bool(False), steps=jnp.int32(0)))
-        else:
-            state, record = jax.block_until_ready(play(problem, state, jnp.int32(number)))
-            rounds.append(record)
+        if not state.finished:
+            report(number, total)
+            state = play(problem, state, jnp.int32(number))
     report(total, total)
-    history = jax.tree.map(lambda *entries: np.stack(entries), *rounds)
-    return _conclude(problem.student, problem.method, state, history)
+    return _conclude(student, method, state)
 
 
 @jax.jit
 def _run_compiled(problem: Problem) -> Run:
     _, env, _, student, method = problem
-    numbers = jnp.arange(method.most_fits(student) + 1, dtype=jnp.int32)
+    numbers = jnp.arange(_most_rounds(student, method), dtype=jnp.int32)
     start = _start(env, student, method)
-    state, history = jax.lax.scan(lambda state, i: _round(problem, state, i), start, numbers)
-    return _conclude(student, method, state, history)
+    state, _ = jax.lax.scan(lambda state, i: (_round(problem, state, i), None), start, numbers)
+    return _conclude(student, method, state)
+
+
+def _most_rounds(student: Student, method: Method) -> int:
+    return 1 + method.most_fits(student) + method.replays
 
 
 def _start(env: Env, student: Student, method: Method) -> _State:
-    blank, batching = student.blank(env.spec), Batching.of(env, method.episodes)
-    returns = jnp.zeros((batching.most_scored, batching.episodes), jnp.float32)
-    reference = _Reference(Dataset.empty(_REFERENCE_ROWS, env.spec), returns, jnp.int32(0))
+    blank, zero, no = student.blank(env.spec), jnp.int32(0), jnp.bool(False)
+    unseen = Sample.empty(Batching.of(env, method), method.steps, env.spec)
+    history = jax.tree.map(
+        lambda part: jnp.zeros((1 + method.most_fits(student), *part.shape), part.dtype),
+        jax.eval_shape(score, blank, unseen, unseen, zero),
+    )
     data = Dataset.empty(method.capacity(student), env.spec)
-    return _State(blank, data, method.start(blank), reference, jnp.bool(False))
+    return _State(blank, zero, history, data, method.start(blank), unseen, no, no)
 
 
-def _round(problem: Problem, state: _State, number: Int[Array, ""]) -> tuple[_State, Round]:
+def _round(problem: Problem, state: _State, number: Int[Array, ""]) -> _State:
     key, env, teacher, student, method = problem
     episode_key, round_key = jax.random.split(key)
     review_key, fit_key = jax.random.split(jax.random.fold_in(round_key, number))
-    batches = jnp.where(state.finished, 0, state.reference.scored)
-    batching = Batching.of(env, method.episodes)
+    batching = Batching.of(env, method)
+    batches = ~state.finished * state.teacher.played
+    batches = jnp.where(state.replaying, batches, batches // batching.sets)
     visit = collect(
         episode_key, env, teacher, state.policy, number == 0, batches, batching, method.steps
     )
-    state, record, lesson = _review(review_key, student, method, state, visit, number)
+    state, lesson = _review(review_key, student, method, state, visit, number)
     answers, status = label(teacher, lesson.queries, env.spec)
     status = first_failure(state.policy.status, visit.status, status)
-    return _update(fit_key, student, state, lesson, answers, status), record
+    return _update(fit_key, student, method, state, lesson, answers, status)
 
 
 _compiled_round = jax.jit(_round)
@@ -119,64 +118,75 @@ def _review(
     state: _State,
     visit: Visit,
     number: Int[Array, ""],
-) -> tuple[_State, Round, Lesson]:
+) -> tuple[_State, Lesson]:
     """Score the model that just played, and let the method plan the next."""
     sample_key, plan_key = jax.random.split(key)
-    rows, counts = sample_rows(sample_key, visit.states.weight > 0, _REFERENCE_ROWS)
-    sample = replace(take(visit.states, rows), weight=counts.astype(jnp.float32))
-    reference = select(
-        number == 0, _Reference(sample, visit.returns, visit.scored), state.reference
+    sample = Sample.of(sample_key, visit)
+    teacher = select(number == 0, sample, state.teacher)
+    earlier = take(state.history, state.slot)
+    record = score(state.policy, sample, teacher, earlier.steps + visit.steps)
+    record = record._replace(played=number > 0, replayed=state.replaying)
+    history = jax.tree.map(
+        lambda entries, new: entries.at[state.slot].set(new),
+        state.history,
+        select(state.finished, earlier, record),
     )
 
-    def error(states: Dataset) -> Float[Array, ""]:
-        actions = jax.vmap(state.policy)(states.obs)
-        return weighted_mean(state.policy.spec.action_error(actions, states.target), states.weight)
-
-    gaps = visit.returns - reference.returns
-    variance = _scored_mean((gaps - _scored_mean(gaps, reference)) ** 2, reference)
-    record = Round(
-        policy=state.policy.tallied(visit.states.obs, visit.states.weight),
-        played=(number > 0) & ~state.finished,
-        size=state.policy.size,
-        mean_return=_scored_mean(visit.returns, reference),
-        standard_error=jnp.sqrt(divide(variance, reference.scored * gaps.shape[1] - 1)),
-        error_on_teacher_states=error(reference.states),
-        error_on_own_states=error(sample),
-        steps=visit.steps,
-    )
     evidence = Evidence(number, record, visit.states, state.data)
     memory, lesson = method.plan(plan_key, state.memory, evidence, student)
-    wanted = lesson.queries.weight * ~(state.finished | lesson.finished | (visit.status != 0))
-    lesson = lesson._replace(queries=replace(lesson.queries, weight=wanted))
-    return state._replace(memory=memory, reference=reference), record, lesson
+    over = state.replaying | state.finished
+    wanted = lesson.queries.weight * ~(over | lesson.finished | (visit.status != 0))
+    lesson = lesson._replace(
+        queries=replace(lesson.queries, weight=wanted), finished=over | lesson.finished
+    )
+    memory = select(over, state.memory, memory)
+    return state._replace(history=history, memory=memory, teacher=teacher), lesson
 
 
 @jax.jit
 def _update(
     key: PRNGKeyArray,
     student: Student,
+    method: Method,
     state: _State,
     lesson: Lesson,
     answers: Dataset,
     status: Int[Array, ""],
 ) -> _State:
+    """Fit the next model or, once the method has finished, call the leader back."""
     data = lesson.data.append(answers)
-    finished = state.finished | lesson.finished | (status != 0)
+    leader = jnp.int32(method.choose(state.memory, state.history, student))
+    stops = lesson.finished | (status != 0)
     policy = jax.lax.cond(
-        finished,
-        lambda: replace(state.policy, status=status),
+        stops,
+        lambda: replace(take(state.history.policy, leader), status=status),
         lambda: student.fit(key, data, lesson.start, lesson.stage),
     )
-    return state._replace(policy=policy, data=data, finished=finished | (policy.status != 0))
+    settled = state.history.replayed[leader] | (method.replays == 0)
+    return state._replace(
+        policy=policy,
+        slot=jnp.where(stops, leader, state.slot + 1),
+        data=data,
+        replaying=stops,
+        finished=(stops & settled) | (policy.status != 0),
+    )
 
 
 @jax.jit
-def _conclude(student: Student, method: Method, state: _State, history: Round) -> Run:
-    teacher_return = _scored_mean(state.reference.returns, state.reference)
-    chosen = method.choose(state.memory, history, teacher_return, student)
-    policy = replace(take(history.policy, chosen), status=state.policy.status)
-    return Run(policy, history, chosen, teacher_return)
-
-
-def _scored_mean(values: Float[Array, "batches E"], reference: _Reference) -> Float[Array, ""]:
-    return values.mean(where=(jnp.arange(len(values)) < reference.scored)[:, None])
+def _conclude(student: Student, method: Method, state: _State) -> Run:
+    history = state.history
+    # If the replays ran out, the leader is unconfirmed and may only have been lucky.
+    confirmed = history._replace(played=history.replayed) if method.replays else history
+    leader = method.choose(state.memory, history, student)
+    chosen = jnp.where(
+        history.replayed[leader], leader, method.choose(state.memory, confirmed, student)
+    )
+    winner = take(history, chosen)
+    return Run(
+        policy=replace(winner.policy, status=state.policy.status),
+        history=history,
+        chosen=chosen,
+        teacher_return=state.teacher.mean(state.teacher.returns),
+        keeps_return=winner.keeps_return,
+        keeps_fidelity=history.keeps_fidelity[chosen],
+    )

@@ -50,6 +50,10 @@ class Method(Protocol):
     def episodes(self) -> int | None:
         """How many episodes score each model. None suits them to the task."""
 
+    @property
+    def replays(self) -> int:
+        """The most times that a leading model is called back to play more episodes."""
+
     def checked(self) -> Self:
         """These settings, with numbers cast. Raises on a bad one."""
 
@@ -65,9 +69,7 @@ class Method(Protocol):
         self, key: PRNGKeyArray, memory: Any, evidence: Evidence, student: Student
     ) -> tuple[Any, Lesson]: ...
 
-    def choose(
-        self, memory: Any, history: Round, teacher_return: Float[Array, ""], student: Student
-    ) -> Int[Array, ""]:
+    def choose(self, memory: Any, history: Round, student: Student) -> Int[Array, ""]:
         """The round whose model wins."""
 
 

@@ -1,7 +1,7 @@
 """The ORCAID paper's own recipe: section 4.1 for the data, and Algorithm 2 for DAgger."""
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -67,6 +67,7 @@ class Paper:
     noise: Float[ArrayLike, ""] = 0.1
     retries: int = static(default=3)
     episodes: int | None = static(default=None)
+    replays: ClassVar[int] = 0
 
     def checked(self) -> Self:
         check_collection(self)
@@ -116,9 +117,7 @@ class Paper:
         lesson = Lesson(data, queries, kept.policy, stage, depth > max(student.max_depth, 1))
         return _Memory(kept, depth, jnp.where(retry, memory.retries + 1, 0), seen), lesson
 
-    def choose(
-        self, memory: _Memory, history: Round, teacher_return: Float[Array, ""], student: Student
-    ) -> Int[Array, ""]:
+    def choose(self, memory: _Memory, history: Round, student: Student) -> Int[Array, ""]:
         return memory.kept.number
 
     def _resample(

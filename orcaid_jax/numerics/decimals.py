@@ -18,6 +18,14 @@ def round_within(value: Float[Array, "..."], tolerance: Float[Array, "..."]) -> 
     return jnp.where(tolerance > 1e-7 * jnp.abs(value), rounded, value)
 
 
+def tidy(values: Float[Array, "..."]) -> Float[np.ndarray, "..."]:
+    """A device may miss a short decimal by one last bit, which would print as a tail of digits."""
+    exact = np.asarray(values)
+    short = np.array([float(f"{v:.5g}") for v in exact.ravel()], np.float32).reshape(exact.shape)
+    near = np.abs(short - exact) <= np.spacing(np.abs(exact))
+    return np.where(near, short, exact) + np.float32(0)
+
+
 def _round_to(value: Array, exponent: Array) -> Array:
     # Never a negative power: those are inexact in binary, and would leave a tail of digits.
     power = jnp.asarray(_POWERS_OF_TEN)[jnp.abs(exponent)]

@@ -114,6 +114,22 @@ def eliminate(moments: Moments, width: int) -> Elimination:
     return jax.vmap(path)(jnp.arange(width, len(norm)))
 
 
+def forward_selection(moments: Moments, first: Bool[Array, "F"], count: int) -> Int[Array, "count"]:
+    """The features marked `first`, and then in turn the one that explains most of what is left."""
+    width = len(first)
+
+    def add(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        matrix, taken = carry
+        own = jnp.where(jnp.diag(matrix)[:width] > _LEAST_PIVOT, jnp.diag(matrix)[:width], 0)
+        gain = jnp.nan_to_num(divide(jnp.sum(matrix[width:, :width] ** 2, axis=0), own))
+        feature = jnp.argmax(jnp.where(taken, -1, jnp.where(first, jnp.inf, gain)))
+        matrix = jnp.where(own[feature] > 0, _pivot(matrix, feature, 1), matrix)
+        return (matrix, taken.at[feature].set(True)), feature
+
+    start = correlation(moments.scatter)[0], jnp.zeros_like(first)
+    return jax.lax.scan(add, start, length=count)[1]
+
+
 def _pivot(matrix: Float[Array, "D D"], k: Int[Array, ""], direction: int) -> Float[Array, "D D"]:
     """Bring feature k into the regression (direction 1), or take it out again (-1)."""
     row, pivot = matrix[k], matrix[k, k]

@@ -1,8 +1,13 @@
 """Bounded samples of a subset of rows."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.pytree import take
 
 
 def indices_below(
@@ -37,3 +42,16 @@ def sample_rows(
     lengths = jnp.diff(edges.at[-1].set(count))
     drawn = edges[:-1] + indices_below(key, lengths, (capacity,))
     return rows[jnp.minimum(drawn, len(rows) - 1)], lengths
+
+
+def sample_within(
+    key: PRNGKeyArray, data: Dataset, inside: Bool[Array, "N"], capacity: int
+) -> tuple[Dataset, Int[Array, "capacity"]]:
+    """A bounded sample of some rows, and how many rows each stands for."""
+    rows, counts = sample_rows(key, inside & (data.weight > 0), min(capacity, len(inside)))
+    sample = take(data, rows)
+    return replace(sample, weight=sample.weight * counts), counts
+
+
+def sample_of(key: PRNGKeyArray, data: Dataset, capacity: int) -> Dataset:
+    return sample_within(key, data, data.weight > 0, capacity)[0]

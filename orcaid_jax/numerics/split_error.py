@@ -6,6 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
 from orcaid_jax.numerics.moments import divide, matmul
@@ -56,7 +57,8 @@ def soft_split_errors(packed: Packed, left_share: Float[Array, "B N"]) -> Float[
     gram, cross = jnp.split(matrices, [len(packed.columns)], axis=-1)
     ridge = _LEAST_PIVOT * jnp.eye(len(packed.columns), dtype=gram.dtype)
     # The lines are optimal, so the gradient need not pass through the solver.
-    lines = jnp.linalg.solve(*jax.lax.stop_gradient((gram + ridge, cross)))
+    factor = jax.lax.linalg.cholesky(jax.lax.stop_gradient(gram + ridge), symmetrize_input=False)
+    lines = cho_solve((factor, True), jax.lax.stop_gradient(cross))
     explained = jnp.sum(lines * (2 * cross - matmul(gram, lines)), axis=(0, 2, 3))
     return packed.error - explained / cross.shape[-1]
 

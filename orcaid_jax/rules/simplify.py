@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.tree import Tree
+from orcaid_jax.numerics.decimals import tidy
 from orcaid_jax.rules.minimise import Clause, minimise
 from orcaid_jax.rules.ruleset import RuleSet
 
@@ -25,7 +25,7 @@ def simplify(model: Run | Tree | RuleSet) -> RuleSet:
         return model
     tree = _one_tree(model)
     planes, first, plane_of_node = np.unique(
-        np.column_stack([_tidy(tree.weights), _tidy(tree.thresholds)]),
+        np.column_stack([tidy(tree.weights), tidy(tree.thresholds)]),
         axis=0,
         return_index=True,
         return_inverse=True,
@@ -48,8 +48,8 @@ def simplify(model: Run | Tree | RuleSet) -> RuleSet:
         thresholds=jnp.asarray(planes[used, -1]),
         clauses=jnp.asarray(clauses[:, used]),
         rule_of_clause=jnp.array([regions.index(region) for _, region in pairs], jnp.int32),
-        gains=jnp.asarray(_tidy(tree.gains[np.array(regions)])),
-        offsets=jnp.asarray(_tidy(tree.offsets[np.array(regions)])),
+        gains=jnp.asarray(tidy(tree.gains[np.array(regions)])),
+        offsets=jnp.asarray(tidy(tree.offsets[np.array(regions)])),
         shares=jnp.asarray(tree.shares[np.array(regions)]),
         spec=tree.spec,
     )
@@ -84,12 +84,3 @@ def _leaves(
             yield from _leaves(tree, condition_of_node, child, path | {literal})
         elif holds == (tree.thresholds[node] >= 0):
             yield from _leaves(tree, condition_of_node, child, path)
-
-
-def _tidy(values: Float[Array, "..."]) -> Float[np.ndarray, "..."]:
-    """A device may miss a short decimal by one last bit, which would print as a tail of digits."""
-    exact = np.asarray(values)
-    short = np.array([float(f"{v:.5g}") for v in exact.ravel()], np.float32).reshape(exact.shape)
-    return np.where(np.abs(short - exact) <= np.spacing(np.abs(exact)), short, exact) + np.float32(
-        0
-    )

@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.pytree import take
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.sampling import sample_rows
+from orcaid_jax.numerics.sampling import sample_within
 from orcaid_jax.students.oblique.search import Split, find_split
 from orcaid_jax.students.oblique.settings import Settings
 
@@ -30,7 +29,9 @@ def grow(
 
         def split_node(node: Array, tree: Tree) -> Tree:
             sample_key, search_key = jax.random.split(jax.random.fold_in(key, node))
-            sample, counts = node_sample(sample_key, data, node_of_row == node, settings.node_rows)
+            sample, counts = sample_within(
+                sample_key, data, node_of_row == node, settings.node_rows
+            )
             weights, threshold = jax.lax.cond(
                 counts.sum() >= 2 * settings.min_samples,
                 lambda: find_split(search_key, sample, counts, settings),
@@ -46,15 +47,6 @@ def grow(
 
     cleared = bypass(tree, node_levels(tree) >= keep)
     return jax.lax.fori_loop(jnp.int32(keep), jnp.int32(depth), grow_level, cleared)
-
-
-def node_sample(
-    key: PRNGKeyArray, data: Dataset, inside: Bool[Array, "N"], capacity: int
-) -> tuple[Dataset, Int[Array, "capacity"]]:
-    """A bounded sample of a node's rows, and how many rows each stands for."""
-    rows, counts = sample_rows(key, inside & (data.weight > 0), min(capacity, len(inside)))
-    sample = take(data, rows)
-    return replace(sample, weight=sample.weight * counts), counts
 
 
 def node_levels(tree: Tree) -> Int[np.ndarray, "S"]:

@@ -1,5 +1,6 @@
 """Joint refinement of all splits and heads by gradient descent. The paper has no such step."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,15 +14,21 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, take
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide, matmul
-from orcaid_jax.numerics.sampling import indices_below, packed_rows
+from orcaid_jax.numerics.sampling import indices_below, packed_rows, sample_of
 
-_BATCH_ROWS = 256
-_LEARNING_RATE = 0.01
+_BATCH_ROWS, _MOST_BATCHES, _FRAME_ROWS = 256, 400, 4096
+_HEAD_RATE, _SPLIT_RATE = 0.02, 0.03
+_WARM_UP = 20  # steps
 # How far routing is blurred at the first and last step, as a share of a node's spread.
-_SOFTNESS = (0.1, 0.01)
+_SOFTNESS = (0.4, 0.02)
+# The share of the gradient that passes the clip, so that a head stuck beyond a bound can return.
+_LEAK = 0.02
+_LEAST_VARIANCE = 0.01
 
 
-class _Parameters(NamedTuple):
+class _Move(NamedTuple):
+    """A change to a tree, measured about the centre and in the spread of each node's own rows."""
+
     weights: Float[Array, "S F"]
     thresholds: Float[Array, "S"]
     gains: Float[Array, "L A F"]
@@ -36,68 +43,87 @@ def action_errors(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> Flo
 
 def refine(
     key: PRNGKeyArray, tree: Tree, data: Dataset, bounds: Float[Array, "2 A"], steps: int
-) -> Tree:
+) -> tuple[Tree, Float[Array, ""]]:
     """Run Adam through soft routing and the clip, and keep the result if the hard tree gains.
 
-    Zero coefficients stay zero, so the size does not grow.
+    Returns the tree and its error. Zero coefficients stay zero, so the size does not grow.
     """
-    splits = tree.splits
-    spread = _margin_spreads(tree, data)
-    start = _Parameters(
-        divide(tree.weights, spread[:, None]),
-        jnp.where(splits, divide(tree.thresholds, spread), tree.thresholds),
-        tree.gains,
-        tree.offsets,
-    )
-    free = _Parameters(tree.weights != 0, splits, tree.gains != 0, jnp.bool(True))
-    optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, steps))
+    moved = _mover(tree, sample_of(key, data, _FRAME_ROWS))
+    rates = optax.warmup_cosine_decay_schedule(0, 1, _WARM_UP, _WARM_UP + steps)
+    optimiser = optax.adam(rates)
+    # Gathered once and used in turn, since random rows miss the cache at every step.
     real_rows, count = packed_rows(data.weight > 0)
-    batches = real_rows[indices_below(key, count, (steps, _BATCH_ROWS))]
+    distinct = min(steps, _MOST_BATCHES)
+    batches = take(data, real_rows[indices_below(key, count, (distinct, _BATCH_ROWS))])
 
     def step(carry: tuple[Any, Any], plan: tuple[Array, Array]) -> tuple[tuple[Any, Any], None]:
-        parameters, state = carry
-        batch, softness = take(data, plan[0]), plan[1]
-        slope = jax.grad(_soft_error)(parameters, tree, batch, bounds, softness)
-        updates, state = optimiser.update(jax.tree.map(jnp.multiply, slope, free), state)
-        return (optax.apply_updates(parameters, updates), state), None
+        move, state = carry
+        batch, softness = take(batches, plan[0]), plan[1]
+        slope = jax.grad(lambda move: _soft_error(moved(move), batch, bounds, softness, tree))(move)
+        updates, state = optimiser.update(slope, state)
+        return (optax.apply_updates(move, updates), state), None
 
-    plans = batches, jnp.geomspace(*_SOFTNESS, steps, dtype=jnp.float32)
-    (end, _), _ = jax.lax.scan(step, (start, optimiser.init(start)), plans)
-    refined = replace(tree, **end._asdict())
-    gained = action_errors(refined, data, bounds).sum() < action_errors(tree, data, bounds).sum()
-    return select(gained, refined, tree)
+    still = _Move(*(jnp.zeros_like(getattr(tree, name)) for name in _Move._fields))
+    plans = jnp.arange(steps) % distinct, jnp.float32(np.geomspace(*_SOFTNESS, steps))
+    (move, _), _ = jax.lax.scan(step, (still, optimiser.init(still)), plans)
+    both = jax.tree.map(lambda *pair: jnp.stack(pair), tree, moved(move))
+    before, after = jax.lax.map(lambda one: action_errors(one, data, bounds).sum(), both)
+    return select(after < before, (take(both, 1), after), (tree, before))
 
 
-def _margin_spreads(tree: Tree, data: Dataset) -> Float[Array, "S"]:
-    """The root mean square margin of each node's own rows."""
-    leaf = tree.leaf(data.obs)
+def _mover(tree: Tree, sample: Dataset) -> Callable[[_Move], Tree]:
+    """The function that applies a move. One learning rate then suits wide and narrow nodes."""
+    in_leaf = jax.nn.one_hot(tree.leaf(sample.obs), len(tree.region), dtype=jnp.float32).T
+    of_split = np.float32(tree.leaf_sides != 0)
+    of_region = jax.nn.one_hot(tree.region, len(tree.region), dtype=jnp.float32).T
+    inside = matmul(jnp.vstack([of_split, of_region]), in_leaf) * sample.weight
+    inside = divide(inside, inside.sum(axis=1, keepdims=True))
+    centre = matmul(inside, sample.obs)
+    variance = jnp.maximum(matmul(inside, sample.obs**2) - centre**2, 0)
+    unit, splits = jax.lax.rsqrt(variance + _LEAST_VARIANCE), len(tree.thresholds)
 
-    def add_level(level: Array, totals: Array) -> Array:
-        node = tree.ancestor(leaf, level)
-        return totals.at[node].add(
-            jnp.column_stack([data.weight * tree.margin(node, data.obs) ** 2, data.weight])
+    margins = matmul(tree.weights, sample.obs.T) - tree.thresholds[:, None]
+    spread = jnp.sqrt(jnp.sum(inside[:splits] * margins**2, axis=1))
+    spread = jnp.where(tree.splits & (spread > 0), spread, 1)
+    weights, thresholds = tree.weights / spread[:, None], tree.thresholds / spread
+    tilt_unit = _SPLIT_RATE * unit[:splits] * (tree.weights != 0)
+    gain_unit = _HEAD_RATE * unit[splits:, None] * (tree.gains != 0)
+
+    def moved(move: _Move) -> Tree:
+        tilt, gain = move.weights * tilt_unit, move.gains * gain_unit
+        shift = _SPLIT_RATE * move.thresholds * tree.splits + jnp.sum(tilt * centre[:splits], 1)
+        lift = _HEAD_RATE * move.offsets - jnp.sum(gain * centre[splits:, None], axis=2)
+        return replace(
+            tree,
+            weights=weights + tilt,
+            thresholds=thresholds + shift,
+            gains=tree.gains + gain,
+            offsets=tree.offsets + lift,
         )
 
-    squares, mass = tree.over_levels(add_level, jnp.zeros((len(tree.thresholds), 2), jnp.float32)).T
-    return jnp.where(squares > 0, jnp.sqrt(divide(squares, mass)), 1)
+    return moved
 
 
 def _soft_error(
-    parameters: _Parameters,
-    tree: Tree,
-    batch: Dataset,
-    bounds: Float[Array, "2 A"],
-    softness: Float[Array, ""],
+    tree: Tree, batch: Dataset, bounds: Float[Array, "2 A"], softness: Float[Array, ""], shape: Tree
 ) -> Float[Array, ""]:
-    """The expected error when each split is a coin that the margin biases."""
-    margins = matmul(parameters.weights, batch.obs.T) - parameters.thresholds[:, None]
-    paths = jnp.float32(np.hstack([tree.leaf_sides.T == -1, tree.leaf_sides.T == 1]))
-    both_ways, splits = jnp.vstack([-margins, margins]), jnp.tile(tree.splits, 2)[:, None]
-    weight = divide(batch.weight, batch.weight.sum()) * tree.reachable[:, None]
-    reach = weight * jnp.exp(matmul(paths, jax.nn.log_sigmoid(both_ways / softness) * splits))
-    gains, offsets = parameters.gains[tree.region], parameters.offsets[tree.region]
-    action = matmul(gains, batch.obs.T) + offsets[..., None]
-    # The gradient passes straight through the clip, so a head stuck beyond a bound can return.
-    action += jax.lax.stop_gradient(jnp.clip(action, *bounds[..., None]) - action)
-    errors = jnp.sum((action - batch.target.T) ** 2, axis=1)
-    return jnp.sum(reach * errors)
+    """The error when each split is a coin that the margin biases. `shape` says which nodes split.
+
+    Its gradient is that of the expected error, which makes each head stand alone, plus that of the
+    error of the expected action, which lets a split move without being blamed for its blur.
+    """
+    right = (matmul(tree.weights, batch.obs.T) - tree.thresholds[:, None]) / softness
+    log_right = jax.nn.log_sigmoid(right)
+    paths = np.float32(np.hstack([shape.leaf_sides.T == -1, shape.leaf_sides.T == 1]))
+    turns = jnp.vstack([log_right - right, log_right])
+    log_reach = matmul(paths * jnp.tile(shape.splits, 2), turns)
+    # Tiny chances are cut off, since denormal numbers make products ten times slower.
+    reach = jnp.where(shape.reachable[:, None] & (log_reach > -20), jnp.exp(log_reach), 0)
+    action = matmul(tree.gains[tree.region], batch.obs.T) + tree.offsets[tree.region][..., None]
+    cut = action - jnp.clip(action, *bounds[..., None])
+    misses = action - cut + _LEAK * (cut - jax.lax.stop_gradient(cut)) - batch.target.T
+    weighted = reach[:, None] * misses
+    expected = jax.lax.stop_gradient(weighted)
+    while len(expected) > 1:  # XLA's own sum over a leading axis is slow
+        expected = jnp.add(*jnp.split(expected, 2))
+    return jnp.sum(weighted * (misses + 2 * expected) * divide(batch.weight, batch.weight.sum()))

@@ -14,7 +14,8 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.decimals import round_within
 from orcaid_jax.numerics.moments import divide, matmul, weighted_mean
-from orcaid_jax.students.oblique.growth import node_levels, node_sample
+from orcaid_jax.numerics.sampling import sample_within
+from orcaid_jax.students.oblique.growth import node_levels
 from orcaid_jax.students.oblique.scaling import Scaling
 from orcaid_jax.students.oblique.search import Split, boundary_centre
 
@@ -39,7 +40,7 @@ def rounded(
 
     def round_node(place: tuple[Array, Array]) -> Split:
         node, level = place
-        sample, _ = node_sample(key, data, tree.ancestor(leaf, level) == node, _SPLIT_ROWS)
+        sample, _ = sample_within(key, data, tree.ancestor(leaf, level) == node, _SPLIT_ROWS)
         return _round_split(
             Split(tree.weights[node], tree.thresholds[node]), sample, scaling, flips
         )

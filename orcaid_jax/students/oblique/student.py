@@ -42,8 +42,8 @@ class ObliqueTree:
     """
 
     max_size: Float[ArrayLike, ""] | None = None
-    max_depth: int = static(default=4)
-    refine_steps: int = static(default=400)
+    max_depth: int = static(default=5)
+    refine_steps: int = static(default=800)
     max_mse: Float[ArrayLike, ""] = 0.0
     min_samples: Float[ArrayLike, ""] | None = None
     tolerance: Float[ArrayLike, ""] = 0.005

@@ -1,0 +1,151 @@
+"""The recipes that the benchmark compares: each maps a task, its environment and a seed to a
+student and a method. An ablation may also swap functions of the library while it runs."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import peers
+from tasks import LARGE, NINE, named
+
+import orcaid_jax as ox
+from orcaid_jax.imitation import aggregation
+from orcaid_jax.students.oblique import leaves, refinement
+
+FITTING = "orcaid_jax.students.oblique.fitting"
+AGGREGATION = "orcaid_jax.imitation.aggregation"
+# CPU seconds of fitting, after which a peer keeps its last model.
+CAPS = {"CART": float("inf"), "Cubist": 400, "RuleFit": 60}
+# The bound on the rise in error.
+FINE_TUNINGS = {"fine-tuned": None, "fine-tuned, error up by 0.01 at most": 0.01}
+
+
+class Contender(NamedTuple):
+    name: str
+    recipe: object
+    tasks: list
+    seeds: tuple = (0, 1, 2)
+    swaps: tuple = ()  # of (dotted name, replacement)
+
+
+def default(student=(), method=()):
+    def recipe(task, env, seed):
+        return ox.ObliqueTree(task.size, **dict(student)), ox.Orcaid(**dict(method))
+
+    return recipe
+
+
+def paper(student=(), method=()):
+    def recipe(task, env, seed):
+        tree, rounds = ox.paper_recipe(env)
+        return replace(tree, **dict(student)), replace(rounds, **dict(method))
+
+    return recipe
+
+
+def paper_within_size(task, env, seed):
+    """With the default recipe's size, and as many rounds at most."""
+    student, method = ox.paper_recipe(env)
+    retries = ox.Orcaid().rounds // student.max_depth - 1
+    return replace(student, max_size=task.size), replace(method, retries=retries)
+
+
+def peer(name, library):
+    def recipe(task, env, seed):
+        return peers.Peer(peers.Fitter(library, task.size, CAPS[name], seed)), ox.Orcaid()
+
+    return Contender(name, recipe, NINE, (0, 1, 2) if name == "CART" else (0,))
+
+
+def unbudgeted(task, env, seed):
+    return ox.ObliqueTree(), ox.Orcaid()
+
+
+def dense(task, env, seed):
+    """The deepest tree that fits the size with every coefficient."""
+    width, actions = len(env.spec.features), len(env.spec.actions)
+    sizes = [(2**d - 1) * width + 2**d * (d + actions * (width + 1)) for d in range(1, 9)]
+    return ox.ObliqueTree(task.size, sum(size <= task.size for size in sizes)), ox.Orcaid()
+
+
+def teacher_states_only(key, data, *rest, aggregate=aggregation.aggregate):
+    kept, queries = aggregate(key, data, *rest)
+    return kept, replace(queries, weight=queries.weight * (data.count == 0))
+
+
+def refine_unclipped(key, tree, data, bounds, steps):
+    return refinement.refine(key, tree, data, jnp.float32([[-1e9], [1e9]]) + 0 * bounds, steps)
+
+
+def constant_heads(tree, regions, tolerance, size):
+    return leaves.fit_heads(tree, regions, tolerance, 0)
+
+
+def unmerged(tree, moments, adjacent, max_mse):
+    return replace(tree, region=jnp.arange(len(tree.region), dtype=jnp.int32)), moments
+
+
+def full_depth_only(method, number, this, student, stage=ox.Orcaid._stage):
+    depth = student.max_depth
+    return stage(method, number, this, student)._replace(
+        keep=jnp.where(number == 0, 0, depth), depth=depth, rivals=0
+    )
+
+
+NO_MERGING = ((f"{FITTING}.merge", unmerged),)
+NO_CLIP = (
+    (f"{FITTING}.through_the_clip", lambda tree, data, bounds: data),
+    (f"{FITTING}.unclip_linear_actions", lambda data, bounds: data),
+    (f"{FITTING}.refine", refine_unclipped),
+)
+
+DEFAULT = Contender("default", default(), NINE)
+PEERS = [
+    Contender("paper", paper_within_size, NINE),
+    Contender("one linear rule", default({"max_depth": 0}), NINE),
+    peer("CART", peers.cart),
+    peer("Cubist", peers.cubist),
+    peer("RuleFit", peers.rulefit),
+]
+LARGE_TASKS = Contender("default", default(), LARGE, (0,))
+NO_BUDGET = Contender("no budget", unbudgeted, named("Pend", "Inverted", "Hopper"), (0,))
+
+PENDULUM, SWIMMER = named("Pendulum"), named("Swimmer")
+PAPER_ABLATIONS = [
+    Contender("paper as published", paper(), PENDULUM + SWIMMER),
+    Contender("paper, fewer steps", paper(method={"steps": 1000}), PENDULUM),
+    Contender("paper, fewer steps", paper(method={"steps": 5000}), SWIMMER),
+    Contender("paper, less noise", paper(method={"noise": 0.05}), PENDULUM + SWIMMER),
+    Contender("paper, lower max_mse", paper({"max_mse": 0.05}), PENDULUM),
+    Contender("paper, lower max_mse", paper({"max_mse": 0.01}), SWIMMER),
+    Contender("paper, fewer clusters", paper(method={"clusters": 5}), PENDULUM + SWIMMER),
+    Contender("paper, fewer samples", paper(method={"samples": 1000}), PENDULUM),
+    Contender("paper, fewer samples", paper(method={"samples": 5000}), SWIMMER),
+    Contender(
+        "paper, constant formulas",
+        paper(),
+        PENDULUM + SWIMMER,
+        swaps=((f"{FITTING}.fit_heads", constant_heads),),
+    ),
+    Contender("paper, no DAgger", paper(method={"retries": 0}), PENDULUM + SWIMMER),
+    Contender("paper, no merging", paper(), PENDULUM + SWIMMER, swaps=NO_MERGING),
+]
+
+WITHOUT = {
+    "the student's states": (default(), ((f"{AGGREGATION}.aggregate", teacher_states_only),)),
+    "noise": (default(method={"noise": 0}), ()),
+    "forgetting": (default(), ((f"{AGGREGATION}._KEPT_ROUNDS", ox.Orcaid().rounds),)),
+    "dropping lost states": (default(), ((f"{AGGREGATION}._REACH", 1e9),)),
+    "the clip": (default(), NO_CLIP),
+    "refinement": (default({"refine_steps": 0}), ()),
+    "pruning": (dense, ()),
+    "merging": (default(), NO_MERGING),
+    "the choice of depth": (default(), (("orcaid_jax.Orcaid._stage", full_depth_only),)),
+    "replays": (default(), (("orcaid_jax.Orcaid.replays", 0),)),
+}
+ABLATIONS = [
+    Contender(f"without {part}", recipe, tasks, seeds, swaps)
+    for tasks, seeds in ((PENDULUM, (0, 1, 2)), (named("HalfCheetah"), (0,)))
+    for part, (recipe, swaps) in WITHOUT.items()
+]
+ALL = [DEFAULT, LARGE_TASKS, NO_BUDGET, *PEERS, *PAPER_ABLATIONS, *ABLATIONS]

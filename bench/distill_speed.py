@@ -1,0 +1,82 @@
+"""A whole distillation's time, against the simulator's share of it and Cubist in the same loop.
+
+    python bench/distill_speed.py TEACHERS
+
+Run it on an idle machine. It rewrites its table in the docs, and exits with 1 on a missed target.
+"""
+
+import argparse
+import contextlib
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import gymnasium
+import jax
+import peers
+import report
+from measures import timed
+from tasks import named
+
+import orcaid_jax as ox
+
+
+@contextlib.contextmanager
+def simulator_clock():
+    """Adds up the time in `step` and `reset` of the object that `gymnasium.make` returns."""
+    outermost, spent = gymnasium.wrappers.TimeLimit, [0.0]
+
+    def clocked(method):
+        def call(*arguments, **options):
+            start = time.perf_counter()
+            result = method(*arguments, **options)
+            spent[0] += time.perf_counter() - start
+            return result
+
+        return call
+
+    with mock.patch.multiple(
+        outermost, step=clocked(outermost.step), reset=clocked(outermost.reset)
+    ):
+        yield spent
+
+
+def measure(task, folder):
+    (env, teacher), key = task.load(folder), jax.random.key(0)
+
+    def distill():
+        run = ox.distill(key, env, teacher, ox.ObliqueTree(max_size=task.size))
+        return ox.simplify(run), int(run.history.steps.sum())
+
+    first_call = timed(distill)[1]
+    with simulator_clock() as simulator:
+        (_, steps), seconds = timed(distill)
+    # Cubist's full time can be most of an hour. Past this cap, more would not change the verdict.
+    fitter = peers.Fitter(peers.cubist, task.size, cap=3 * first_call, seed=0)
+    cubist_seconds = timed(ox.distill, key, env, teacher, peers.Peer(fitter))[1]
+    return {
+        "steps": steps,
+        "seconds": seconds,
+        "first_call_seconds": first_call,
+        "simulator_seconds": simulator[0],
+        "cubist_seconds": cubist_seconds - fitter.discarded_seconds,
+        "cubist_fits": fitter.fits,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("teachers", type=Path, help="the folder of .npz files")
+    folder = parser.parse_args().teachers
+    runs = {task.teacher: measure(task, folder) for task in named("Hopper", "HalfCheetah")}
+    report.record("distill_speed", runs)
+    return any(
+        run["steps"] > 1e6
+        or run["seconds"] > min(run["cubist_seconds"] / 3, 2.5 * run["simulator_seconds"])
+        for run in runs.values()
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

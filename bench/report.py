@@ -1,0 +1,243 @@
+"""Rewrite the tables and plots of docs/benchmarks.md from the files in bench/results.
+
+python bench/report.py
+"""
+
+import json
+import re
+from pathlib import Path
+from statistics import mean
+
+import contenders
+from matplotlib.figure import Figure
+from tasks import LARGE, NINE
+
+RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
+RETURNS = RESULTS / "returns.jsonl"
+COMPARED = [contender.name for contender in (contenders.DEFAULT, *contenders.PEERS)]
+TEACHER_ERROR, OWN_ERROR = "error_on_teacher_states", "error_on_own_states"
+
+
+def runs(recipe, task):
+    lines = RETURNS.read_text().splitlines() if RETURNS.exists() else []
+    found = (json.loads(line) for line in lines)
+    return [run for run in found if (run["recipe"], run["teacher"]) == (recipe, task.teacher)]
+
+
+def record(name, figures):
+    (RESULTS / f"{name}.json").write_text(json.dumps(figures, indent=2) + "\n")
+    print(json.dumps(figures, indent=2))
+    main()
+
+
+def recorded(name):
+    path = RESULTS / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def average(group, name):
+    return mean(run[name] for run in group)
+
+
+def ratio(group):
+    """The mean over seeds, in percent. None if the returns differ in sign for any seed."""
+    ratios = [run["return_ratio"] for run in group]
+    return None if None in ratios or not group else 100 * mean(ratios)
+
+
+def percent(group, digits=0):
+    if not group:
+        return "not run"
+    if ratio(group) is None:
+        return f"none ({average(group, 'return'):.0f})"
+    return f"{ratio(group):.{digits}f}"
+
+
+def with_interval(run):
+    low, high = run["return_ratio_interval"] or (0, 0)
+    return f"{percent([run], 1)} ± {50 * (high - low):.1f}"
+
+
+def figure(group, name, style):
+    return format(average(group, name), style) if group else ""
+
+
+def errors(group):
+    return f"{figure(group, TEACHER_ERROR, '.2g')}, {figure(group, OWN_ERROR, '.2g')}"
+
+
+def default_recipe():
+    yield (
+        "teacher",
+        "budget",
+        "return %",
+        "target",
+        "by seed",
+        "return",
+        "teacher's",
+        "rules",
+        "errors",
+    )
+    for task in NINE:
+        if group := runs("default", task):
+            yield (
+                *(task.teacher, task.size, f"**{percent(group, 1)}**", task.floor),
+                ", ".join(map(with_interval, group)),
+                *(figure(group, name, ".4g") for name in ("return", "teacher_return")),
+                *(figure(group, "rules", ".0f"), errors(group)),
+            )
+
+
+def peer_returns():
+    yield "teacher", *COMPARED, "published"
+    for task in NINE:
+        groups = [runs(name, task) for name in COMPARED]
+        cells = (f"{percent(group)} ({figure(group, 'size', '.0f')})" for group in groups)
+        yield task.teacher, *cells, task.published
+
+
+def peer_errors():
+    slow = "Cubist", "RuleFit"
+    yield "teacher", *COMPARED, *(f"{name}'s fits" for name in slow)
+    for task in NINE:
+        cells = (figure(runs(name, task), TEACHER_ERROR, ".2g") for name in COMPARED)
+        yield task.teacher, *cells, *(figure(runs(name, task), "fits", ".0f") for name in slow)
+
+
+def large_tasks():
+    yield "teacher", "budget", "return %", "return", "teacher's", "rules", "errors", "peak GB"
+    for task in LARGE:
+        for run in runs("default", task):
+            yield (
+                *(task.teacher, task.size, with_interval(run)),
+                *(f"{run[name]:.0f}" for name in ("return", "teacher_return", "rules")),
+                *(errors([run]), f"{run['gigabytes']:.1f}"),
+            )
+
+
+def no_budget():
+    yield "teacher", "size", "largest tried", "return %", "errors", "chosen as"
+    for task in NINE:
+        for run in runs("no budget", task):
+            why = "the smallest" if run["keeps_return"] and run["keeps_fidelity"] else "the best"
+            largest = run["curve"]["size"][-1]
+            yield task.teacher, run["size"], largest, with_interval(run), errors([run]), why
+
+
+def fine_tuning():
+    yield "Pendulum-ddpg", "return %", "by seed", "size", "errors"
+    group = runs("default", contenders.PENDULUM[0])
+    stages = {name: [run[name] for run in group] for name in contenders.FINE_TUNINGS}
+    for name, stage in ({"distilled": group} | stages).items():
+        by_seed = ", ".join(map(with_interval, stage))
+        yield name, percent(stage, 1), by_seed, figure(stage, "size", ".0f"), errors(stage)
+
+
+def ablations(group):
+    tasks = list(dict.fromkeys(task for contender in group for task in contender.tasks))
+    yield "recipe", *(name for t in tasks for name in (f"{t.teacher} %", "size", "error"))
+    for name in dict.fromkeys(contender.name for contender in group):
+        groups = (runs(name, task) for task in tasks)
+        cells = (
+            (percent(g, 1), figure(g, "size", ".0f"), figure(g, TEACHER_ERROR, ".3g"))
+            for g in groups
+        )
+        yield name, *(cell for triple in cells for cell in triple)
+
+
+def fit_speed():
+    yield "states", "NumPy s", "`ox.fit` s", "times faster", "error ratio", "first call s"
+    styles = {"numpy_seconds": ".2f", "seconds": ".3f", "speedup": ".1f", "error_ratio": ".2f"}
+    for teacher, fit in recorded("fit_speed").get("fits", {}).items():
+        cells = (format(fit[name], style) for name, style in styles.items())
+        yield teacher, *cells, f"{fit['first_call_seconds']:.0f}"
+
+
+def scaling():
+    yield "measure", "figure", "beside", "ratio", "target"
+    if figures := recorded("fit_speed"):
+        own, product, share = figures["scoring"].values()
+        yield "scoring, GFLOP/s", f"{own:.0f}", f"{product:.0f}", f"{share:.0%}", "60%"
+        for unit, (fewer, more) in figures["rows"].items():
+            cells = f"{more:.3g}", f"{fewer:.3g}", f"{more / fewer:.1f}"
+            yield f"ten times the rows, {unit}", *cells, 12
+
+
+def distill_speed():
+    yield (
+        *("teacher", "steps", "s", "first call s", "simulator s", "over simulator"),
+        *("Cubist s (fits)", "Cubist over ours"),
+    )
+    for teacher, run in recorded("distill_speed").items():
+        names = "seconds", "first_call_seconds", "simulator_seconds", "cubist_seconds"
+        own, first, simulator, cubist = (run[name] for name in names)
+        yield (
+            *(teacher, f"{run['steps']:,}", f"{own:.0f}", f"{first:.0f}", f"{simulator:.0f}"),
+            *(f"{own / simulator:.2f}", f"{cubist:.0f} ({run['cubist_fits']})"),
+            f"{cubist / own:.1f}",
+        )
+
+
+TABLES = {
+    table.__name__: table
+    for table in (
+        *(default_recipe, peer_returns, peer_errors, large_tasks, no_budget, fine_tuning),
+        *(fit_speed, scaling, distill_speed),
+    )
+} | {
+    "paper_ablations": lambda: ablations(contenders.PAPER_ABLATIONS),
+    "ablations": lambda: ablations([contenders.DEFAULT._replace(tasks=[]), *contenders.ABLATIONS]),
+}
+
+
+def with_current_tables(page):
+    def table(match):
+        header, *rows = TABLES[match[1]]()
+        lines = (
+            f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)
+        )
+        return "\n".join([f"<!-- {match[1]} -->", "", *lines, "", "<!-- end -->"])
+
+    return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
+
+
+def plot_returns():
+    drawing = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = drawing.subplots()
+    for place, (name, marker) in enumerate(zip(COMPARED, "Dos^vx", strict=True)):
+        found = {row: group for row, task in enumerate(NINE) if (group := runs(name, task))}
+        rows = [row + 0.11 * (place - 2.5) for row in found]
+        axes.scatter([ratio(g) or 0 for g in found.values()], rows, 26, marker=marker, label=name)
+    for row in range(0, len(NINE), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="0.94", zorder=0)
+    axes.axvline(100, color="grey", linestyle="--")
+    axes.set_yticks(range(len(NINE)), [f"{task.teacher} ({task.size})" for task in NINE])
+    axes.set(xlabel="% of the teacher's return; 0 where the signs differ", ylim=(8.5, -0.5))
+    drawing.legend(loc="outside upper center", ncols=len(COMPARED))
+    drawing.savefig(DOCS / "returns.png", dpi=110)
+
+
+def plot_curves():
+    found = [run for task in NINE for run in runs("no budget", task)]
+    drawing = Figure(figsize=(8, 4.5), layout="constrained")
+    panels = drawing.subplots(2, max(len(found), 1), sharex="col", squeeze=False)
+    for run, column in zip(found, panels.T, strict=False):
+        column[0].set_title(run["teacher"])
+        column[1].set(xlabel="size", xscale="log")
+        for axes, name in zip(column, ("mean_return", "fidelity"), strict=True):
+            axes.plot(run["curve"]["size"], run["curve"][name], ".-")
+            axes.axvline(run["size"], color="red", linestyle=":")
+    panels[0, 0].set_ylabel("return")
+    panels[1, 0].set_ylabel("fidelity")
+    drawing.savefig(DOCS / "curves.png", dpi=110)
+
+
+def main():
+    page = DOCS / "benchmarks.md"
+    page.write_text(with_current_tables(page.read_text("utf-8")), "utf-8")
+    plot_returns()
+    plot_curves()
+
+
+if __name__ == "__main__":
+    main()

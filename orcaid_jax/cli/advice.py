@@ -1,0 +1,46 @@
+"""What to tell a user about a result."""
+
+import orcaid_jax as ox
+
+SHORTFALL = "The rules fall well short of the teacher."
+CHECK_THE_TASK = (
+    "If they were made for this task and teacher, distil again with a larger --max-size, "
+    "or try `orcaid finetune`."
+)
+# Of the teacher's return.
+_TOLERATED_LOSS = 0.1
+# Rules whose error is this many times higher on their own states have left the teacher's.
+_DRIFT = 2
+
+
+def why_chosen(run: ox.Run) -> str:
+    """For the default recipe with no size budget."""
+    if run.keeps_return and run.keeps_fidelity:
+        return "the smallest model that kept the teacher's return and most of the best fidelity"
+    return "the best model found; none kept the teacher's return and most of the best fidelity"
+
+
+def falls_short(report: ox.Report) -> bool:
+    teacher = report.teacher_return
+    return teacher is not None and teacher - report.mean_return > _TOLERATED_LOSS * abs(teacher)
+
+
+def remedies(
+    run: ox.Run, report: ox.Report, student: ox.ObliqueTree, method: ox.Orcaid | ox.Paper
+) -> str:
+    """The shortfall, and what to try, most promising first."""
+    steps = []
+    if isinstance(method, ox.Paper):
+        steps.append("--method orcaid, which learns from all the states that the rules visit")
+    if student.max_size is not None:
+        steps.append(f"--max-size {2 * student.max_size}, or no --max-size")
+    room_left = student.max_size is None or run.policy.size < 0.9 * student.max_size
+    if room_left and student.max_depth < 8:
+        steps.append(f"--max-depth {student.max_depth + 1}, which allows twice the rules")
+    figures = report.as_dict()
+    drifts = figures["error_on_own_states"] > _DRIFT * figures["error_on_teacher_states"]
+    steps.append(
+        "another --seed" + ", since these rules drift to states that they fit badly" * drifts
+    )
+    steps.append("`orcaid finetune`, which trades fidelity for return")
+    return "\n  ".join([f"{SHORTFALL} Try:", *steps])

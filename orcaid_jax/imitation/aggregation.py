@@ -1,0 +1,76 @@
+"""The default recipe's data: the teacher's states, and those of the latest students."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.pytree import select, take
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.imitation.method import Extent, perturb
+from orcaid_jax.numerics.moments import mean_and_std
+from orcaid_jax.numerics.sampling import indices_below, packed_rows
+
+# Older students' states are dropped: later students no longer make those mistakes.
+_KEPT_ROUNDS = 8
+# A student that is further than this share of a feature's range outside it is lost for good,
+# as when a runner lies on its back. Fitting such states would only waste size.
+_REACH = 0.5
+
+
+class Habitat(NamedTuple):
+    """Where the teacher's own episodes go."""
+
+    seen: Extent
+    std: Float[Array, "F"]
+
+    @classmethod
+    def of(cls, states: Dataset, spec: Spec) -> "Habitat":
+        return cls(Extent.of(states, spec), mean_and_std(states.obs, states.weight)[1])
+
+    def is_near(self, obs: Float[Array, "N F"]) -> Bool[Array, "N"]:
+        low, high, binary = self.seen
+        slack = _REACH * (high - low)
+        within = (obs >= low - slack) & (obs <= high + slack)
+        return jnp.all(within | binary | (self.std == 0), axis=1)
+
+
+def capacity(steps: int) -> int:
+    return steps + _KEPT_ROUNDS * _added(steps)
+
+
+def aggregate(
+    key: PRNGKeyArray,
+    data: Dataset,
+    states: Dataset,
+    habitat: Habitat,
+    noise: Float[ArrayLike, ""],
+    spec: Spec,
+) -> tuple[Dataset, Dataset]:
+    """The rows to keep, and noisy copies of a round's states for the teacher to label.
+
+    The first round fills the queries, and its rows stay. Later rounds add a quarter as many.
+    """
+    steps, first = len(states.weight), data.count == 0
+    added, slots = _added(steps), jnp.arange(steps)
+    draw_key, noise_key = jax.random.split(key)
+    rows, count = packed_rows((states.weight > 0) & habitat.is_near(states.obs))
+    drawn = jnp.where(first & (slots < count), slots, indices_below(draw_key, count, (steps,)))
+    seen = habitat.seen._replace(binary=habitat.seen.binary & Extent.of(states, spec).binary)
+    queries = replace(
+        states,
+        obs=perturb(noise_key, states.obs[rows[drawn]], noise * habitat.std, seen, spec),
+        weight=jnp.float32((first | (slots < added)) & (count > 0)),
+    )
+
+    places = jnp.arange(len(data.weight))
+    later = take(data, jnp.where(places < steps, places, places + added))
+    later = replace(later, weight=later.weight * (places < len(places) - added))
+    return select(data.count == len(places), later, data), queries
+
+
+def _added(steps: int) -> int:
+    return max(steps // 4, 1)

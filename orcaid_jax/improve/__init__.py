@@ -1,0 +1,1 @@
+"""Changes to finished rules that make them better controllers."""

@@ -1,0 +1,209 @@
+"""Evolution strategies on the return of finished rules. The paper has no such step."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.env import Env
+from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.pytree import pytree, static, take
+from orcaid_jax.envs.rollout import rollout, runs_on_device
+from orcaid_jax.imitation.collect import label
+from orcaid_jax.imitation.loop import Progress
+from orcaid_jax.improve.nudging import Frame, Nudge
+from orcaid_jax.numerics.decimals import tidy
+from orcaid_jax.numerics.moments import divide, weighted_mean
+from orcaid_jax.numerics.sampling import sample_of
+from orcaid_jax.rules.partition import free_conditions
+from orcaid_jax.rules.ruleset import RuleSet
+
+_NOISE, _RATE = 0.1, 0.03
+# A candidate plays episodes of about this many steps in all, and a finalist this many times more.
+_TRIAL_STEPS, _FINAL_TRIALS = 1600, 32
+_FINALISTS = 8
+_ROWS, _ROW_GROUPS = 8192, 32
+
+
+@pytree
+class _Search:
+    key: PRNGKeyArray
+    env: Env
+    rules: RuleSet
+    frame: Frame
+    teacher_states: Dataset | None
+    max_rise: Float[Array, ""] | None
+    generations: int = static()
+    population: int = static()
+
+
+class _Trial(NamedTuple):
+    mean_return: Float[Array, "*B"]
+    excess: Float[Array, "*B"]  # of the rise in error over its bound, or 0
+
+
+def evolve_return(
+    key: PRNGKeyArray,
+    env: Env,
+    rules: RuleSet,
+    teacher: Policy | None,
+    max_rise: Float[Array, ""] | None,
+    generations: int,
+    population: int,
+    progress: Progress | None,
+) -> RuleSet:
+    """The rules with the best return among the given ones and a few from along the search."""
+    key, sample_key, final_key = jax.random.split(key, 3)
+    final_keys = jax.random.split(final_key, _FINAL_TRIALS * _trial_episodes(env))
+
+    def visited(policy: Policy) -> Dataset:
+        return label(policy, _sample(sample_key, rollout(final_keys, env, policy), env), env.spec)[
+            0
+        ]
+
+    frame = jax.jit(Frame.of)(rules, free_conditions(rules), visited(rules))
+    its_states = None if teacher is None or max_rise is None else visited(teacher)
+    search = _Search(key, env, rules, frame, its_states, max_rise, generations, population)
+    if runs_on_device(env) and progress is None:
+        path = _scanned(search)
+    else:
+        path = _driven(search, progress or (lambda done, total: None))
+
+    finalists = _finalists(search, path)
+    best = int(jnp.argmin(_ranks(_trials(search, final_keys, finalists))))
+    if best == 0:
+        return rules
+    winner = take(finalists, best)
+    states = visited(winner)
+    shares = weighted_mean(jnp.float32(jax.vmap(winner.fires)(states.obs)), states.weight).clip(
+        0, 1
+    )
+    numbers = {name: jnp.asarray(tidy(getattr(winner, name))) for name in Nudge._fields}
+    return replace(winner, shares=shares, **numbers)
+
+
+def _trial_episodes(env: Env) -> int:
+    return min(max(_TRIAL_STEPS // env.horizon, 1), 32)
+
+
+def _sample(key: PRNGKeyArray, episodes: Any, env: Env) -> Dataset:
+    alive = episodes.alive.ravel()
+    no_actions = jnp.zeros((len(alive), len(env.spec.actions)), jnp.float32)
+    states = Dataset(episodes.obs.reshape(len(alive), -1), no_actions, jnp.float32(alive))
+    return jax.jit(sample_of, static_argnums=2)(key, states, _ROWS)
+
+
+def _strategy(search: _Search) -> Any:
+    from evosax.algorithms import Open_ES  # slow to import
+
+    return Open_ES(
+        search.population,
+        search.frame.units,
+        optimizer=optax.adam(optax.cosine_decay_schedule(_RATE, search.generations, 0.1)),
+        std_schedule=optax.constant_schedule(jnp.float32(_NOISE)),
+    )
+
+
+@jax.jit
+def _start(search: _Search) -> Any:
+    strategy, still = _strategy(search), jax.tree.map(jnp.zeros_like, search.frame.units)
+    state = strategy.init(search.key, still, strategy.default_params)
+    return jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype.kind == "f" else x, state)
+
+
+def _generation(search: _Search, state: Any, number: Int[Array, ""]) -> tuple[Any, Nudge]:
+    nudges, candidates, episode_keys = _ask(search, state, number)
+    return _tell(search, state, nudges, _trials(search, episode_keys, candidates))
+
+
+@jax.jit
+def _ask(search: _Search, state: Any, number: Array) -> tuple[Nudge, RuleSet, PRNGKeyArray]:
+    """Candidates, and the start states that they all share."""
+    strategy = _strategy(search)
+    keys = jax.random.split(jax.random.fold_in(search.key, number), 1 + _trial_episodes(search.env))
+    nudges = jax.tree.map(jnp.float32, strategy.ask(keys[0], state, strategy.default_params)[0])
+    return nudges, jax.vmap(search.frame.nudged, (None, 0))(search.rules, nudges), keys[1:]
+
+
+@jax.jit
+def _tell(search: _Search, state: Any, nudges: Nudge, trials: _Trial) -> tuple[Any, Nudge]:
+    strategy = _strategy(search)
+    told = strategy.tell(search.key, nudges, _ranks(trials), state, strategy.default_params)[0]
+    state = jax.tree.map(lambda new, old: new.astype(old.dtype), told, state)
+    return state, strategy.get_mean(state)
+
+
+@jax.jit
+def _scanned(search: _Search) -> Nudge:
+    numbers = jnp.arange(search.generations, dtype=jnp.int32)
+    return jax.lax.scan(lambda state, i: _generation(search, state, i), _start(search), numbers)[1]
+
+
+def _driven(search: _Search, progress: Progress) -> Nudge:
+    state, path = _start(search), []
+    for number in range(search.generations):
+        progress(number, search.generations)
+        state, mean = jax.block_until_ready(_generation(search, state, jnp.int32(number)))
+        path.append(mean)
+    progress(search.generations, search.generations)
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *path)
+
+
+@jax.jit
+def _finalists(search: _Search, path: Nudge) -> RuleSet:
+    """The given rules, and then the search's mean at evenly spaced generations."""
+    picked = take(path, slice(None, None, -max(search.generations // _FINALISTS, 1)))
+    tuned = jax.vmap(search.frame.nudged, (None, 0))(search.rules, picked)
+    return jax.tree.map(lambda old, new: jnp.concatenate([old[None], new]), search.rules, tuned)
+
+
+def _trials(search: _Search, keys: PRNGKeyArray, candidates: RuleSet) -> _Trial:
+    if runs_on_device(search.env):
+        returns = _returns_on_device(keys, search.env, candidates)
+    else:
+        each = (take(candidates, i) for i in range(len(candidates.shares)))
+        returns = jnp.stack([_mean_return(keys, search.env, rules) for rules in each])
+    return _Trial(returns, _excess(search, candidates))
+
+
+def _mean_return(keys: PRNGKeyArray, env: Env, rules: RuleSet) -> Float[Array, ""]:
+    """Rules that break the simulator come last."""
+    episodes = rollout(keys, env, rules)
+    return jnp.where(episodes.status == 0, episodes.returns.mean(), -jnp.inf)
+
+
+_returns_on_device = jax.jit(jax.vmap(_mean_return, (None, None, 0)))
+
+
+@jax.jit
+def _excess(search: _Search, candidates: RuleSet) -> Float[Array, "B"]:
+    """The bound must hold by three standard errors, so that it holds on fresh episodes too."""
+    states = search.teacher_states
+    if states is None or search.max_rise is None:
+        return jnp.zeros(len(candidates.shares), jnp.float32)
+
+    def errors(rules: RuleSet) -> Float[Array, "N"]:
+        return rules.spec.action_error(jax.vmap(rules)(states.obs), states.target) * states.weight
+
+    # Rows are in the order of their episodes, so runs of them are nearly independent.
+    group = jnp.arange(len(states.weight)) * _ROW_GROUPS // states.count
+    rises = jax.lax.map(errors, candidates) - errors(search.rules)
+    rises = divide(
+        *(jax.ops.segment_sum(x, group, _ROW_GROUPS) for x in (rises.T, states.weight[:, None]))
+    )
+    most = rises.mean(axis=0) + 3 * rises.std(axis=0, ddof=1) / _ROW_GROUPS**0.5
+    return jnp.maximum(jnp.nan_to_num(most, nan=jnp.inf) - search.max_rise, 0)
+
+
+@jax.jit
+def _ranks(trials: _Trial) -> Float[Array, "B"]:
+    """How many others beat each: by keeping nearer to the bound, and then by return."""
+    returns, excess = trials
+    better: Bool[Array, "B B"] = jnp.where(
+        excess == excess[:, None], returns > returns[:, None], excess < excess[:, None]
+    )
+    return better.sum(axis=1, dtype=jnp.float32)

@@ -1,0 +1,87 @@
+"""Fine-tuning, with a report of what it gained and what it cost."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jaxtyping import PRNGKeyArray
+
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.policy import Policy, as_policy
+from orcaid_jax.core.pytree import is_traced
+from orcaid_jax.core.run import Run
+from orcaid_jax.core.settings import as_key, as_scalar, check_count
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.envs import make
+from orcaid_jax.imitation.evaluation import evaluate
+from orcaid_jax.imitation.loop import Progress
+from orcaid_jax.imitation.report import Report
+from orcaid_jax.improve.evolution import evolve_return
+from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.simplify import simplify
+
+# Sets the search's start states apart from those of a distillation or evaluation with the same key.
+_SEARCH_STREAM = 0xF17E
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """What `finetune` returns. Both reports are on the same episodes, which chose nothing."""
+
+    rules: RuleSet
+    before: Report
+    after: Report
+
+    def __str__(self) -> str:
+        reports = {"Before": self.before, "After": self.after}
+        return "\n\n".join(
+            f"{when} fine-tuning\n{textwrap.indent(str(report), '  ')}"
+            for when, report in reports.items()
+        )
+
+
+def finetune(
+    key: PRNGKeyArray,
+    env: Any,
+    rules: RuleSet | Run | Tree,
+    teacher: Policy | None = None,
+    *,
+    max_error_rise: float | None = None,
+    generations: int = 100,
+    population: int = 32,
+    episodes: int = 100,
+    progress: Progress | None = None,
+) -> Tuned:
+    """Raise the rules' return by evolving their non-zero numbers. The size never grows.
+
+    The result is a better controller and a worse account of the teacher. With a gymnax or brax
+    environment, the search is one compiled scan.
+
+    Args:
+        key: Picks all that is random.
+        env: An environment, or anything that `ox.envs.make` takes.
+        rules: Rules, or anything that `ox.simplify` takes.
+        teacher: The policy to measure fidelity against.
+        max_error_rise: The most by which the action error on the teacher's states may rise.
+        generations: Generations of evosax's OpenAI evolution strategy.
+        population: Candidates in each generation, an even number.
+        episodes: How many fresh episodes each report is on.
+        progress: Called with (generations done, generations in all). Python then drives them.
+    """
+    if is_traced((key, env, rules, teacher, max_error_rise)):
+        raise OrcaidError("finetune compiles its own search: call it outside jit and vmap")
+    key, env, rules = as_key(key), make(env), simplify(rules)
+    check_count("generations", generations, 1, 10_000)
+    check_count("population", population, 2, 4096)
+    if population % 2:
+        raise OrcaidError(f"population must be even, not {population}: candidates come in pairs")
+    if max_error_rise is not None and teacher is None:
+        raise OrcaidError("a bound on the rise in error needs the teacher to measure it against")
+    bound = None if max_error_rise is None else as_scalar("max_error_rise", max_error_rise)
+
+    before = evaluate(key, env, rules, teacher=teacher, episodes=episodes)
+    checked = None if teacher is None else as_policy(teacher, env.spec, "teacher")
+    search_key = jax.random.fold_in(key, _SEARCH_STREAM)
+    tuned = evolve_return(search_key, env, rules, checked, bound, generations, population, progress)
+    return Tuned(tuned, before, evaluate(key, env, tuned, teacher=teacher, episodes=episodes))

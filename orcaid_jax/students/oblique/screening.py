@@ -1,0 +1,29 @@
+"""A bound on the features that one fit sees, since its cost grows with their cube."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax.numpy as jnp
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.numerics.least_squares import forward_selection
+from orcaid_jax.numerics.moments import moments
+
+MAX_FEATURES = 96
+
+
+def on_useful_features(fit: Callable[[Tree, Dataset], Tree], start: Tree, data: Dataset) -> Tree:
+    """Fit on the features that `start` uses, and those that best predict the actions."""
+    if data.obs.shape[1] <= MAX_FEATURES:
+        return fit(start, data)
+    in_use = start.weights.any(axis=0) | start.gains.any(axis=(0, 1))
+    rows = moments(jnp.hstack([data.obs, data.target]), data.weight)
+    columns = jnp.sort(forward_selection(rows, in_use, MAX_FEATURES))
+    narrow = replace(start, weights=start.weights[:, columns], gains=start.gains[..., columns])
+    tree = fit(narrow, replace(data, obs=data.obs[:, columns]))
+    return replace(
+        tree,
+        weights=jnp.zeros_like(start.weights).at[:, columns].set(tree.weights),
+        gains=jnp.zeros_like(start.gains).at[..., columns].set(tree.gains),
+    )
