@@ -79,8 +79,7 @@ def against_a_product(obs, actions):
 
     @jax.jit
     def score(planes, x, products):
-        goes_left = matmul(planes[:, :-1], x.T) <= planes[:, -1:]
-        return split_errors(packed._replace(products=products), goes_left)
+        return split_errors(packed._replace(products=products), x, planes)
 
     def rates():
         scoring = timed(score, planes, x, packed.products)[1]

@@ -131,11 +131,15 @@ def test_the_size_budget_holds_and_more_size_buys_less_error():
 
 
 def test_refinement_lowers_the_held_out_error():
+    def network(x):
+        rng = np.random.default_rng(0)
+        return np.maximum(x @ rng.normal(size=(4, 6)) + 0.3, 0) @ rng.normal(size=(6, 2))
+
     greedy, refined = (
-        np.mean((act(rules_for(smooth, student), states(9)) - smooth(states(9))) ** 2)
+        np.mean((act(rules_for(network, student), states(9)) - network(states(9))) ** 2)
         for student in (GREEDY, REFINED)
     )
-    assert refined < 0.99 * greedy
+    assert refined < 0.9 * greedy
 
 
 @both

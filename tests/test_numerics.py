@@ -1,5 +1,7 @@
 """The kernels against float64 NumPy and scikit-learn."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +17,7 @@ from orcaid_jax.numerics.kmeans import kmeans
 from orcaid_jax.numerics.least_squares import eliminate, regress, squared_error
 from orcaid_jax.numerics.moments import group_moments, mean_and_std, moments
 from orcaid_jax.numerics.sampling import sample_rows
-from orcaid_jax.numerics.split_error import pack, soft_split_errors, split_errors
+from orcaid_jax.numerics.split_error import pack, split_errors, split_slopes
 
 seeds = st.integers(0, 2**31 - 1)
 KEY = jax.random.key(0)
@@ -38,16 +40,18 @@ def problem(seed):
 
 
 @jax.jit
-def both_split_errors(x, y, weight, left):
-    packed = pack(x, y, weight)
-    return split_errors(packed, left), soft_split_errors(packed, left * 1.0)
+def errors_and_slopes(white, y, weight, x, planes, share):
+    packed = pack(white, y, weight)
+    with mock.patch("orcaid_jax.numerics.split_error._BLOCK_ROWS", 64):
+        return *split_errors(packed, x, planes), split_slopes(packed, share[None])[0]
 
 
 @given(seeds)
-def test_split_errors_match_least_squares_on_each_side(seed):
+def test_split_errors_and_their_slopes_match_least_squares_on_each_side(seed):
     rng, x, y, weight = problem(seed)
     x[:, 3] = x[:, 3] > 0  # constant on each side of one of the splits
-    left = np.vstack([rng.normal(size=(5, 5)) @ x.T <= rng.normal(size=(5, 1)), x[:, 3] > 0])
+    planes = np.vstack([rng.normal(size=(5, 6)), [0, 0, 0, 1, 0, 0.5]])
+    left = planes[:, :-1] @ x.T <= planes[:, -1:]
     centred = x - np.average(x, axis=0, weights=weight)
     white = centred @ np.linalg.inv(np.linalg.cholesky(np.cov(x.T, aweights=weight, ddof=0))).T
     white = np.column_stack([white, np.zeros(len(x))])  # a dead component
@@ -55,8 +59,16 @@ def test_split_errors_match_least_squares_on_each_side(seed):
         sum(lstsq(x[side], y[side], weight[side])[1].mean() for side in (mask, ~mask))
         for mask in left
     ]
-    for errors in both_split_errors(white, y, weight, left):
-        np.testing.assert_allclose(errors, expected / weight.sum(), rtol=2e-3)
+    share, direction = rng.uniform(0.1, 0.9, len(x)), rng.normal(size=len(x)) * 1e-4
+    errors, counts, slope = errors_and_slopes(white, y, weight, x, planes, share)
+    np.testing.assert_array_equal(counts, (left & (weight > 0)).sum(axis=1))
+    np.testing.assert_allclose(errors, expected / weight.sum(), rtol=2e-3)
+
+    def blurred(share):
+        return sum(lstsq(x, y, weight * side)[1].mean() for side in (share, 1 - share))
+
+    change = (blurred(share + direction) - blurred(share - direction)) / 2 / weight.sum()
+    assert slope @ direction == pytest.approx(change, abs=1e-3 * np.abs(slope) @ np.abs(direction))
 
 
 @jax.jit

@@ -24,8 +24,11 @@ def evolve(
 
     def generation(index: Array, state: Any) -> Any:
         step_key = jax.random.fold_in(key, index)
-        trials, state = strategy.ask(step_key, state, params)
-        trials = jnp.where(index == 0, population, trials).astype(population.dtype)
+        trials = jax.lax.cond(
+            index == 0,
+            lambda: population,
+            lambda: strategy.ask(step_key, state, params)[0].astype(population.dtype),
+        )
         return strategy.tell(step_key, trials, loss(trials), state, params)[0]
 
     # The first pass scores the population itself, so that `loss` is compiled only once.

@@ -50,12 +50,13 @@ def correlation(scatter: Float[Array, "D D"]) -> tuple[Float[Array, "D D"], Floa
 
 
 def sweep(correlations: Float[Array, "D D"], allowed: Bool[Array, "F"]) -> Swept:
-    def add(feature: Array, swept: Swept) -> Swept:
-        use = allowed[feature] & (swept.matrix[feature, feature] > _LEAST_PIVOT)
-        matrix = jnp.where(use, _pivot(swept.matrix, feature, 1), swept.matrix)
-        return Swept(matrix, swept.used.at[feature].set(use))
+    def add(feature: Array, matrix: Array) -> Array:
+        use = allowed[feature] & (matrix[feature, feature] > _LEAST_PIVOT)
+        return jnp.where(use, _pivot(matrix, feature, 1), matrix)
 
-    return jax.lax.fori_loop(0, len(allowed), add, Swept(correlations, jnp.zeros_like(allowed)))
+    matrix = jax.lax.fori_loop(0, len(allowed), add, correlations)
+    # A used feature's diagonal is at most -1, and any other's is at least 0 but for rounding.
+    return Swept(matrix, jnp.diag(matrix)[: len(allowed)] < -0.5)
 
 
 def regress(moments: Moments, allowed: Bool[Array, "F"]) -> Line:

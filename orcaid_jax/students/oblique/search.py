@@ -48,9 +48,8 @@ def find_split(
     packed = pack(matmul(x, regressors), sample.target, sample.weight)
 
     def loss(planes: Float[Array, "B F+1"]) -> Float[Array, "B"]:
-        goes_left = matmul(planes[:, :-1], x.T) <= planes[:, -1:]
-        errors = split_errors(packed, goes_left)
-        allowed = _enough_rows(goes_left, counts, settings) & jnp.isfinite(errors)
+        errors, left = split_errors(packed, x, planes)
+        allowed = _enough_rows(left, counts, settings) & jnp.isfinite(errors)
         return jnp.where(allowed, errors, jnp.inf)
 
     def in_features(planes: Float[Array, "*B P+1"]) -> Float[Array, "*B F+1"]:
@@ -89,11 +88,10 @@ def boundary_centre(
 
 
 def _enough_rows(
-    goes_left: Bool[Array, "B N"], counts: Int[Array, "N"], settings: Settings
+    left: Float[Array, "B"], counts: Int[Array, "N"], settings: Settings
 ) -> Bool[Array, "B"]:
     """The minimum-samples constraint. From a sample, it must hold by three standard errors."""
     drawn = jnp.sum(counts > 0)
-    left = matmul(goes_left.astype(jnp.float32), (counts > 0).astype(jnp.float32))
     fewer = jnp.minimum(left, drawn - left)
     each = counts.sum() / drawn
     rows = fewer * each - 3 * jnp.sqrt(fewer * each * (each - 1))

@@ -34,7 +34,7 @@ class ObliqueTree:
         min_samples: The fewest rows on each side of a new split.
         tolerance: Backward elimination drops a coefficient that adds at most this share of error.
         pca_dim: The most principal components in which a node searches for its split.
-        proposals: Random planes scored at each node.
+        proposals: Random planes scored at each node, and at least `population`.
         descent_steps: Gradient steps on the best few proposals. The paper takes none.
         population: How many of the best proposals differential evolution starts from.
         generations: Generations of differential evolution.
@@ -48,10 +48,10 @@ class ObliqueTree:
     min_samples: Float[ArrayLike, ""] | None = None
     tolerance: Float[ArrayLike, ""] = 0.005
     pca_dim: int = static(default=32)
-    proposals: int = static(default=48)
-    descent_steps: int = static(default=12)
-    population: int = static(default=12)
-    generations: int = static(default=4)
+    proposals: int = static(default=24)
+    descent_steps: int = static(default=8)
+    population: int = static(default=8)
+    generations: int = static(default=2)
     node_rows: int | None = static(default=None)
 
     def checked(self, spec: Spec) -> Self:
@@ -60,12 +60,12 @@ class ObliqueTree:
         check_count("pca_dim", self.pca_dim, 1, _MAX_COMPONENTS)
         check_count("descent_steps", self.descent_steps, 0, 10_000)
         check_count("population", self.population, 4, 1024)
-        check_count("proposals", self.proposals, self.population, 100_000)
+        check_count("proposals", self.proposals, 1, 100_000)
         check_count("generations", self.generations, 0, 10_000)
         components = min(self.pca_dim, len(spec.features))
         # Narrow tasks get more rows, since a row costs them less.
         row_cost = (components + 1) * (components // 2 + 1 + len(spec.actions))
-        node_rows = min(max(300_000 // row_cost, 1024), 4096)
+        node_rows = min(max(150_000 // row_cost, 896), 4096)
         node_rows = node_rows if self.node_rows is None else self.node_rows
         check_count("node_rows", node_rows, 16, 1_000_000)
         min_samples = max(20, 4 * components + 4) if self.min_samples is None else self.min_samples
@@ -95,7 +95,7 @@ class ObliqueTree:
             min_samples=jnp.asarray(self.min_samples),
             tolerance=jnp.asarray(self.tolerance),
             components=self.pca_dim,
-            proposals=self.proposals,
+            proposals=max(self.proposals, self.population),
             descent_steps=self.descent_steps,
             population=self.population,
             generations=self.generations,
