@@ -15,7 +15,7 @@ from orcaid_jax.students.oblique import leaves, refinement
 FITTING = "orcaid_jax.students.oblique.fitting"
 AGGREGATION = "orcaid_jax.imitation.aggregation"
 # CPU seconds of fitting, after which a peer keeps its last model.
-CAPS = {"CART": float("inf"), "Cubist": 400, "RuleFit": 60}
+CAPS = {"CART": float("inf"), "Cubist": 400, "RuleFit": 120}
 # The bound on the rise in error.
 FINE_TUNINGS = {"fine-tuned": None, "fine-tuned, error up by 0.01 at most": 0.01}
 

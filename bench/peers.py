@@ -13,11 +13,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
 
 UNLIMITED = -np.inf, np.inf
+# On all rows, RuleFit would spend its whole cap on the first round, and see no states of its own.
+RULEFIT_ROWS = 4000
 
 
 class Rule(NamedTuple):
@@ -109,6 +112,8 @@ def cubist_rule(text, action, width, extrapolation):
 def rulefit(x, y, count, seed):
     from imodels import RuleFitRegressor
 
+    rows = np.random.default_rng(seed).permutation(len(x))[:RULEFIT_ROWS]
+    x, y = x[rows], y[rows]
     # Without cross-validation it takes the weakest penalty that meets the count, 6 times sooner.
     models = [
         RuleFitRegressor(max_rules=n, cv=False, random_state=seed).fit(x, column)
@@ -191,7 +196,7 @@ class Fitter:
     def __call__(self, data, spec):
         if self.seconds < self.cap:
             real = np.asarray(data.weight) > 0
-            x, y = (np.asarray(part, float)[real] for part in (data.obs, data.target))
+            x, y = (np.asarray(part)[real].astype(float) for part in (data.obs, data.target))
             fitted = self._within_size(x, y)
             self.fits += 1
             self.latest = as_boxes(fitted, spec, self.size), fitted, x[:: len(x) // 200]
@@ -252,5 +257,10 @@ class Peer:
         return jax.tree.map(jnp.asarray, as_boxes(Fitted([], None, 0), spec, self.max_size))
 
     def fit(self, key, data, start, stage):
-        boxes = jax.pure_callback(lambda data: self.fitter(data, start.spec), start, data)
-        return replace(boxes, status=start.status)
+        def fill(context, outputs, data):
+            boxes = self.fitter(data, start.spec)
+            for output, values in zip(*map(jax.tree.leaves, (outputs, boxes)), strict=True):
+                np.asarray(output)[...] = values
+
+        # `pure_callback` copies its arguments on the thread that it blocks, and can hang.
+        return replace(buffer_callback(fill, start)(data), status=start.status)

@@ -113,8 +113,9 @@ def _on_host(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
         if status := _fault(np, acting, (action, Status.POLICY)):
             break
         log.obs[acting, time], log.alive[:, time] = obs[acting], acting
+        action = action.clip(low, high)
         for lane in np.flatnonzero(acting).tolist():
-            states[lane], seen, gain, done = step(env, states[lane], action[lane].clip(low, high))
+            states[lane], seen, gain, done = step(env, states[lane], action[lane])
             _check_width(seen, env)
             obs[lane], reward[lane], alive[lane] = seen, np.asarray(gain).item(), not done
         returns[acting] += reward[acting]

@@ -35,6 +35,19 @@ class _Move(NamedTuple):
     offsets: Float[Array, "L A"]
 
 
+class _Batch(NamedTuple):
+    """Rows lie along the last axis, where XLA's loops are fast."""
+
+    inputs: Float[Array, "F+1 B"]  # the last is 1
+    target: Float[Array, "A B"]
+    share: Float[Array, "B"]
+
+    @classmethod
+    def of(cls, rows: Dataset) -> "_Batch":
+        inputs = jnp.vstack([rows.obs.T, jnp.ones_like(rows.weight)])
+        return cls(inputs, rows.target.T, divide(rows.weight, rows.weight.sum()))
+
+
 def action_errors(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> Float[Array, "A"]:
     """The mean squared error of each clipped action."""
     action = jnp.clip(tree.head(tree.leaf(data.obs), data.obs), *bounds)
@@ -54,12 +67,14 @@ def refine(
     # Gathered once and used in turn, since random rows miss the cache at every step.
     real_rows, count = packed_rows(data.weight > 0)
     distinct = min(steps, _MOST_BATCHES)
-    batches = take(data, real_rows[indices_below(key, count, (distinct, _BATCH_ROWS))])
+    rows = real_rows[indices_below(key, count, (distinct, _BATCH_ROWS))]
+    batches = jax.vmap(_Batch.of)(take(data, rows))
 
     def step(carry: tuple[Any, Any], plan: tuple[Array, Array]) -> tuple[tuple[Any, Any], None]:
         move, state = carry
         batch, softness = take(batches, plan[0]), plan[1]
-        slope = jax.grad(lambda move: _soft_error(moved(move), batch, bounds, softness, tree))(move)
+        outputs, pull_back = jax.vjp(lambda m: _soft_play(moved(m), batch, softness, tree), move)
+        (slope,) = pull_back(_error_slopes(*outputs, batch, bounds))
         updates, state = optimiser.update(slope, state)
         return (optax.apply_updates(move, updates), state), None
 
@@ -104,26 +119,41 @@ def _mover(tree: Tree, sample: Dataset) -> Callable[[_Move], Tree]:
     return moved
 
 
-def _soft_error(
-    tree: Tree, batch: Dataset, bounds: Float[Array, "2 A"], softness: Float[Array, ""], shape: Tree
-) -> Float[Array, ""]:
-    """The error when each split is a coin that the margin biases. `shape` says which nodes split.
+def _soft_play(
+    tree: Tree, batch: _Batch, softness: Float[Array, ""], shape: Tree
+) -> tuple[Float[Array, "A L B"], Float[Array, "L B"]]:
+    """Each leaf's action, and its chance if each split is a coin that the margin biases.
 
-    Its gradient is that of the expected error, which makes each head stand alone, plus that of the
-    error of the expected action, which lets a split move without being blamed for its blur.
+    `shape` says which nodes split.
     """
-    right = (matmul(tree.weights, batch.obs.T) - tree.thresholds[:, None]) / softness
+    planes = jnp.column_stack([tree.weights, -tree.thresholds])
+    right = matmul(planes / softness, batch.inputs)
     log_right = jax.nn.log_sigmoid(right)
     paths = np.float32(np.hstack([shape.leaf_sides.T == -1, shape.leaf_sides.T == 1]))
     turns = jnp.vstack([log_right - right, log_right])
     log_reach = matmul(paths * jnp.tile(shape.splits, 2), turns)
     # Tiny chances are cut off, since denormal numbers make products ten times slower.
     reach = jnp.where(shape.reachable[:, None] & (log_reach > -20), jnp.exp(log_reach), 0)
-    action = matmul(tree.gains[tree.region], batch.obs.T) + tree.offsets[tree.region][..., None]
-    cut = action - jnp.clip(action, *bounds[..., None])
-    misses = action - cut + _LEAK * (cut - jax.lax.stop_gradient(cut)) - batch.target.T
-    weighted = reach[:, None] * misses
-    expected = jax.lax.stop_gradient(weighted)
-    while len(expected) > 1:  # XLA's own sum over a leading axis is slow
-        expected = jnp.add(*jnp.split(expected, 2))
-    return jnp.sum(weighted * (misses + 2 * expected) * divide(batch.weight, batch.weight.sum()))
+    heads = jnp.concatenate([tree.gains, tree.offsets[..., None]], axis=2)[tree.region]
+    return matmul(heads.swapaxes(0, 1), batch.inputs), reach
+
+
+def _error_slopes(
+    action: Float[Array, "A L B"],
+    reach: Float[Array, "L B"],
+    batch: _Batch,
+    bounds: Float[Array, "2 A"],
+) -> tuple[Float[Array, "A L B"], Float[Array, "L B"]]:
+    """The gradient of two errors together. By hand, since autodiff's takes three times as long.
+
+    The expected error makes each head stand alone. The error of the expected action lets a split
+    move without being blamed for its blur.
+    """
+    clipped = jnp.clip(action, *bounds[..., None, None])
+    misses = clipped - batch.target[:, None]
+    # As a product, since XLA's own sum over a middle axis would take half of the step.
+    over_leaves = np.eye(len(action), dtype=np.float32).repeat(len(reach), axis=1)
+    expected = matmul(over_leaves, (reach * misses).reshape(-1, len(batch.share)))[:, None]
+    passed = jnp.where(clipped == action, jnp.float32(1), _LEAK)
+    by_action = 2 * reach * batch.share * (misses + expected) * passed
+    return by_action, batch.share * jnp.sum(misses * (misses + 2 * expected), axis=0)
