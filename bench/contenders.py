@@ -15,7 +15,7 @@ from orcaid_jax.students.oblique import leaves, refinement
 FITTING = "orcaid_jax.students.oblique.fitting"
 AGGREGATION = "orcaid_jax.imitation.aggregation"
 # CPU seconds of fitting, after which a peer keeps its last model.
-CAPS = {"CART": float("inf"), "Cubist": 400, "RuleFit": 120}
+CAPS = {"CART": float("inf"), "Cubist": 240, "RuleFit": 120}
 # The bound on the rise in error.
 FINE_TUNINGS = {"fine-tuned": None, "fine-tuned, error up by 0.01 at most": 0.01}
 
@@ -143,9 +143,14 @@ WITHOUT = {
     "the choice of depth": (default(), (("orcaid_jax.Orcaid._stage", full_depth_only),)),
     "replays": (default(), (("orcaid_jax.Orcaid.replays", 0),)),
 }
+# Pendulum's states are bounded and soon all seen, so the parts that choose data get a second task.
+DATA_PARTS = list(WITHOUT)[:4]
 ABLATIONS = [
-    Contender(f"without {part}", recipe, tasks, seeds, swaps)
-    for tasks, seeds in ((PENDULUM, (0, 1, 2)), (named("HalfCheetah"), (0,)))
-    for part, (recipe, swaps) in WITHOUT.items()
+    Contender(f"without {part}", WITHOUT[part][0], tasks, seeds, WITHOUT[part][1])
+    for parts, tasks, seeds in (
+        (WITHOUT, PENDULUM, (0, 1, 2)),
+        (DATA_PARTS, named("HalfCheetah"), (0,)),
+    )
+    for part in parts
 ]
 ALL = [DEFAULT, LARGE_TASKS, NO_BUDGET, *PEERS, *PAPER_ABLATIONS, *ABLATIONS]

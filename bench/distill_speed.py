@@ -53,7 +53,7 @@ def measure(task, folder):
     with simulator_clock() as simulator:
         (_, steps), seconds = timed(distill)
     # Cubist's full time can be most of an hour. Past this cap, more would not change the verdict.
-    fitter = peers.Fitter(peers.cubist, task.size, cap=3 * first_call, seed=0)
+    fitter = peers.Fitter(peers.cubist, task.size, cap=4 * seconds, seed=0)
     cubist_seconds = timed(ox.distill, key, env, teacher, peers.Peer(fitter))[1]
     return {
         "steps": steps,

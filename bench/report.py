@@ -47,7 +47,7 @@ def ratio(group):
 
 def percent(group, digits=0):
     if not group:
-        return "not run"
+        return ""
     if ratio(group) is None:
         return f"none ({average(group, 'return'):.0f})"
     return f"{ratio(group):.{digits}f}"

@@ -44,6 +44,12 @@ def test_the_demo_prints_rules_that_work(orcaid, tmp_path):
     assert figures["return_ratio"] > 0.9
     assert figures["error_on_teacher_states"] < 0.05
 
+    tuning = ["--teacher", "pendulum", "--generations", "20", "--out", "tuned.json"]
+    result = orcaid("finetune", "rules.json", *PENDULUM, *tuning)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith(str(ox.load(tmp_path / "tuned.json")))
+    assert result.stdout.count("fidelity") == 2
+
     assert orcaid("export", "rules.json", "policy.py").returncode == 0
     exported = runpy.run_path(str(tmp_path / "policy.py"))["act"]
     np.testing.assert_allclose(exported([1, 0.02, 0]), rules(np.array([1, 0.02, 0])), atol=1e-5)
@@ -51,11 +57,12 @@ def test_the_demo_prints_rules_that_work(orcaid, tmp_path):
 
 def test_the_papers_recipe_in_gymnasium_within_a_size(orcaid, tmp_path):
     task = ["--env", "gymnasium:MountainCarContinuous-v0", "--teacher", "mountain_car"]
-    limits = ["--max-size", "1", "--max-depth", "1", "--episodes", "4"]
+    limits = ["--max-size", "1", "--max-depth", "1", "--episodes", "4", "--plot", "curve.svg"]
     result = orcaid("distill", *task, "--method", "paper", *limits, "--out", "rules.json")
     assert result.returncode == 0, result.stderr
     assert ox.load(tmp_path / "rules.json").size <= 1
-    assert "fall well short" in result.stderr
+    assert all(hint in result.stderr for hint in ("fall well short", "--max-size 2", "orcaid,"))
+    assert "<svg" in (tmp_path / "curve.svg").read_text()
 
 
 @pytest.mark.parametrize(
@@ -64,6 +71,8 @@ def test_the_papers_recipe_in_gymnasium_within_a_size(orcaid, tmp_path):
         (["show", "missing.json"], "missing.json: No such file"),
         (["evaluate", RULES, *PENDULUM], "3 features and give 2 actions"),
         (["export", RULES, RULES], "would destroy"),
+        (["finetune", RULES, *PENDULUM, "--out", RULES], "would destroy"),
+        (["distill", *PENDULUM, "--teacher", "x", "--out", "r.json", "--plot", "c.gif"], "suffix"),
         (["distill", *PENDULUM, "--teacher", "pendulum", "--out", "no/r.json"], "no folder"),
         (["distill", *PENDULUM, "--teacher", "mountain_car", "--out", "r.json"], "2 features"),
     ],

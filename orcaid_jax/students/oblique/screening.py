@@ -10,7 +10,7 @@ from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.least_squares import forward_selection
 from orcaid_jax.numerics.moments import moments
 
-MAX_FEATURES = 96
+MAX_FEATURES = 64
 
 
 def on_useful_features(fit: Callable[[Tree, Dataset], Tree], start: Tree, data: Dataset) -> Tree:
