@@ -85,13 +85,20 @@ def unmerged(tree, moments, adjacent, max_mse):
     return replace(tree, region=jnp.arange(len(tree.region), dtype=jnp.int32)), moments
 
 
-def full_depth_only(method, number, this, student, stage=ox.Orcaid._stage):
-    depth = student.max_depth
-    return stage(method, number, this, student)._replace(
-        keep=jnp.where(number == 0, 0, depth), depth=depth, rivals=0
-    )
+def unrefined(key, tree, data, bounds, steps):
+    return tree, refinement.action_errors(tree, data, bounds).sum()
 
 
+def no_rivals(method, number, this, student, stage=ox.Orcaid._stage):
+    return stage(method, number, this, student)._replace(rivals=0)
+
+
+def no_last_line(method, number, this, student, stage=ox.Orcaid._stage):
+    return stage(method, jnp.minimum(number, method.rounds - 2), this, student)
+
+
+FULL_DEPTH = ((f"{FITTING}._EXTRA_LEVELS", (99,)), ("orcaid_jax.Orcaid._stage", no_last_line))
+KEEP_LOST = ((f"{AGGREGATION}.Habitat.without_lost", lambda self, states, ended_early: states),)
 NO_MERGING = ((f"{FITTING}.merge", unmerged),)
 NO_CLIP = (
     (f"{FITTING}.through_the_clip", lambda tree, data, bounds: data),
@@ -135,12 +142,13 @@ WITHOUT = {
     "the student's states": (default(), ((f"{AGGREGATION}.aggregate", teacher_states_only),)),
     "noise": (default(method={"noise": 0}), ()),
     "forgetting": (default(), ((f"{AGGREGATION}._KEPT_ROUNDS", ox.Orcaid().rounds),)),
-    "dropping lost states": (default(), ((f"{AGGREGATION}._REACH", 1e9),)),
+    "dropping lost states": (default(), KEEP_LOST),
     "the clip": (default(), NO_CLIP),
-    "refinement": (default({"refine_steps": 0}), ()),
+    "refinement": (default(), ((f"{FITTING}.refine", unrefined),)),
     "pruning": (dense, ()),
     "merging": (default(), NO_MERGING),
-    "the choice of depth": (default(), (("orcaid_jax.Orcaid._stage", full_depth_only),)),
+    "the choice of depth": (default(), FULL_DEPTH),
+    "rivals": (default(), (("orcaid_jax.Orcaid._stage", no_rivals),)),
     "replays": (default(), (("orcaid_jax.Orcaid.replays", 0),)),
 }
 # Pendulum's states are bounded and soon all seen, so the parts that choose data get a second task.

@@ -52,15 +52,16 @@ def measure(task, folder):
     first_call = timed(distill)[1]
     with simulator_clock() as simulator:
         (_, steps), seconds = timed(distill)
-    # Cubist's full time can be most of an hour. Past this cap, more would not change the verdict.
+    # Past this cap, more of Cubist's time would not change the verdict.
     fitter = peers.Fitter(peers.cubist, task.size, cap=4 * seconds, seed=0)
-    cubist_seconds = timed(ox.distill, key, env, teacher, peers.Peer(fitter))[1]
+    with simulator_clock() as its_simulator:
+        jax.block_until_ready(ox.distill(key, env, teacher, peers.Peer(fitter)))
     return {
         "steps": steps,
         "seconds": seconds,
         "first_call_seconds": first_call,
         "simulator_seconds": simulator[0],
-        "cubist_seconds": cubist_seconds - fitter.discarded_seconds,
+        "cubist_seconds": its_simulator[0] + fitter.seconds - fitter.discarded_seconds,
         "cubist_fits": fitter.fits,
     }
 

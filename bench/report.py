@@ -97,11 +97,15 @@ def peer_returns():
 
 
 def peer_errors():
-    slow = "Cubist", "RuleFit"
-    yield "teacher", *COMPARED, *(f"{name}'s fits" for name in slow)
+    yield "teacher", *COMPARED, "Cubist's least", "Cubist's fits", "RuleFit's fits"
     for task in NINE:
-        cells = (figure(runs(name, task), TEACHER_ERROR, ".2g") for name in COMPARED)
-        yield task.teacher, *cells, *(figure(runs(name, task), "fits", ".0f") for name in slow)
+        first = {name: [run for run in runs(name, task) if run["seed"] == 0] for name in COMPARED}
+        yield (
+            task.teacher,
+            *(figure(group, TEACHER_ERROR, ".2g") for group in first.values()),
+            figure(first["Cubist"], "least_error", ".2g"),
+            *(figure(first[name], "fits", ".0f") for name in ("Cubist", "RuleFit")),
+        )
 
 
 def large_tasks():

@@ -32,6 +32,9 @@ def measure(task, env, teacher, contender, seed):
     if isinstance(student, peers.Peer):
         student.fitter.check()
         model, figures["fits"] = run.policy, student.fitter.fits
+        figures["least_error"] = float(
+            run.history.error_on_teacher_states[run.history.played].min()
+        )
     else:
         model = ox.simplify(run)
         figures["rules"] = len(model)

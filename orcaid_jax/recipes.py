@@ -89,6 +89,9 @@ def fit(
         action_bounds: (low, high), each one number or one for each action. Actions are clipped.
     """
     data, spec = as_dataset(obs, actions, feature_names, action_names, action_bounds)
+    student = ObliqueTree() if student is None else student
+    if isinstance(student, ObliqueTree) and student.max_features is None:
+        student = replace(student, max_features=len(spec.features))  # one fit can afford them all
     student = _checked(student, spec)
     return fit_once(as_key(key), data, student, student.blank(spec))
 

@@ -69,6 +69,15 @@ def test_rules_that_gain_nothing_stay_as_they_are():
     assert ox.finetune(KEY, Drift(), ROUGH, generations=2, population=2).rules is ROUGH
 
 
+def test_a_gain_that_is_only_luck_is_not_taken():
+    class Lottery(Drift):
+        def step_env(self, key, state, action, params):
+            obs, after, _, done, info = super().step_env(key, state, action, params)
+            return obs, after, jnp.sin(1e4 * action[0] * state.position[1]), done, info
+
+    assert ox.finetune(KEY, Lottery(), ROUGH, generations=8, population=2).rules is ROUGH
+
+
 class Dial(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
 
@@ -104,12 +113,15 @@ def test_moving_the_free_conditions_leaves_exactly_one_rule_for_every_input(seed
 
 
 def test_only_conditions_that_imply_each_other_are_held():
-    def free(second):
-        planes = {"weights": [[1, 0, 0, 0], second, [0, 0, 1, 0]], "thresholds": [2, 1, 0]}
-        return free_conditions(ox.simplify(tree_of(ENV.spec, region=[0, 1, 2, 3], **planes)))
+    def held(last):
+        planes = {"weights": np.zeros((7, 4)), "thresholds": np.zeros(7)}
+        planes["weights"][[0, 1, 3]] = [0, 0, 1, 0], [1, 0, 0, 0], last
+        planes["thresholds"][[1, 3]] = 2, 1
+        rules = ox.simplify(tree_of(ENV.spec, region=np.arange(8), **planes))
+        return np.flatnonzero(~free_conditions(rules)).tolist()
 
-    assert free([0, 1, 0, 0]).all()
-    assert not free([1, 0, 0, 0])[:2].any()
+    assert held([0, 1, 0, 0]) == []
+    assert held([1, 0, 0, 0]) == [1, 2]
 
 
 @pytest.mark.parametrize(

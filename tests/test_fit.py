@@ -166,10 +166,16 @@ def test_one_feature_one_action_and_a_handful_of_rows():
 
 def test_among_hundreds_of_features_the_few_that_matter_are_found():
     x = np.random.default_rng(0).normal(size=(1500, 300))
-    student = ox.ObliqueTree(max_depth=0, refine_steps=0)
+    student = ox.ObliqueTree(max_depth=0, refine_steps=0, max_features=8)
     rules = ox.simplify(ox.fit(KEY, x, 2 * x[:, 7] - x[:, 150] + 0.25 * x[:, 299], student))
     assert rules.size == 3
     assert rules.gains[0, 0, [7, 150, 299]].tolist() == [2, -1, 0.25]
+
+
+def test_by_default_a_fit_sees_every_feature():
+    x = np.random.default_rng(0).normal(size=(1500, 100))
+    student = ox.ObliqueTree(max_depth=0, refine_steps=0)
+    assert (ox.fit(KEY, x, x.sum(axis=1), student).gains == 1).all()
 
 
 def test_a_nan_under_jit_is_carried_out_and_never_becomes_rules():

@@ -11,7 +11,7 @@ from support import spec_of
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.run import Round
-from orcaid_jax.imitation import aggregation
+from orcaid_jax.imitation import aggregation, loop
 from orcaid_jax.imitation.method import Evidence
 
 SPEC = spec_of(2, 1, (-2, 2))
@@ -35,7 +35,7 @@ def paper_lessons(script):
             policy=policy, played=np.bool_(number), mean_return=np.float32(mean_return)
         )
         states = Dataset(OBS, OBS[:, 1:] * np.float32(rare_action), np.ones(1000, np.float32))
-        memory, lesson = plan(memory, Evidence(np.int32(number), played, states, data))
+        memory, lesson = plan(memory, Evidence(np.int32(number), played, states, data, False))
         data = lesson.data.append(lesson.queries)
         lessons.append((lesson, int(data.count)))
     return lessons, int(memory.kept.number)
@@ -95,6 +95,16 @@ def test_the_default_recipe_chooses(max_size, teacher_return, winner):
     assert ox.Orcaid().choose(None, history, ox.ObliqueTree(max_size=max_size)) == winner
 
 
+def test_when_every_replay_fails_a_model_that_keeps_the_return_still_wins():
+    sizes = jnp.array([0, 90, 80, 50, 40, 30, 20, 10])
+    blanks = jax.tree.map(lambda x: jnp.stack([x] * 8), STUDENT.blank(SPEC))
+    failed, ones = (sizes > 0) & (sizes <= 50), jnp.ones(8)
+    history = Round(blanks, sizes > 0, failed, sizes, 100.0 - 9 * failed, 100 * ones, *[ones] * 5)
+    state = loop._start(ox.envs.make("gymnax:Pendulum-v1"), STUDENT, ox.Orcaid(steps=8))
+    run = loop._conclude(STUDENT, ox.Orcaid(), state._replace(history=history))
+    assert (sizes[run.chosen], run.keeps_return) == (80, True)
+
+
 def test_the_teachers_states_stay_while_old_and_lost_ones_of_students_go():
     def visited(values):
         """The first feature says whose state this is."""
@@ -105,8 +115,11 @@ def test_the_teachers_states_stay_while_old_and_lost_ones_of_students_go():
     habitat = aggregation.Habitat.of(teachers, SPEC)
     data = Dataset.empty(aggregation.capacity(40), SPEC)
     for states in [teachers, *(visited([number, 51] * 20) for number in range(1, 13))]:
+        states = habitat.without_lost(states, False)
         data, queries = aggregation.aggregate(jax.random.key(0), data, states, habitat, 0, SPEC)
         data = data.append(queries)
     assert data.count == len(data.weight)
     np.testing.assert_array_equal(data.obs[:40], teachers.obs)
     assert data.obs[40:, 0].tolist() == np.repeat(np.arange(5, 13), 10).tolist()
+    falling = habitat.without_lost(visited([9, 11] * 20), True)
+    assert falling.weight.tolist() == [1, 0] * 20

@@ -106,6 +106,8 @@ def finetune(
     print(tuned.rules, _size(tuned.rules), tuned, sep="\n\n", flush=True)
     if tuned.rules is loaded:
         print("Nothing better was found, so the rules are unchanged.", file=sys.stderr)
+    elif tuned.after.mean_return <= tuned.before.mean_return:
+        print("The gain does not show on these episodes. Try more --episodes.", file=sys.stderr)
 
 
 def evaluate(

@@ -19,6 +19,8 @@ _KEPT_ROUNDS = 8
 # A student that is further than this share of a feature's range outside it is lost for good,
 # as when a runner lies on its back. Fitting such states would only waste size.
 _REACH = 0.5
+# Where episodes end early, states outside the range are mostly the last moments of a fall.
+_FALLING_REACH = 0.1
 
 
 class Habitat(NamedTuple):
@@ -31,11 +33,12 @@ class Habitat(NamedTuple):
     def of(cls, states: Dataset, spec: Spec) -> "Habitat":
         return cls(Extent.of(states, spec), mean_and_std(states.obs, states.weight)[1])
 
-    def is_near(self, obs: Float[Array, "N F"]) -> Bool[Array, "N"]:
+    def without_lost(self, states: Dataset, ended_early: Bool[ArrayLike, ""]) -> Dataset:
         low, high, binary = self.seen
-        slack = _REACH * (high - low)
-        within = (obs >= low - slack) & (obs <= high + slack)
-        return jnp.all(within | binary | (self.std == 0), axis=1)
+        slack = jnp.where(ended_early, jnp.float32(_FALLING_REACH), _REACH) * (high - low)
+        within = (states.obs >= low - slack) & (states.obs <= high + slack)
+        near = jnp.all(within | binary | (self.std == 0), axis=1)
+        return replace(states, weight=states.weight * near)
 
 
 def capacity(steps: int) -> int:
@@ -57,7 +60,7 @@ def aggregate(
     steps, first = len(states.weight), data.count == 0
     added, slots = _added(steps), jnp.arange(steps)
     draw_key, noise_key = jax.random.split(key)
-    rows, count = packed_rows((states.weight > 0) & habitat.is_near(states.obs))
+    rows, count = packed_rows(states.weight > 0)
     drawn = jnp.where(first & (slots < count), slots, indices_below(draw_key, count, (steps,)))
     seen = habitat.seen._replace(binary=habitat.seen.binary & Extent.of(states, spec).binary)
     queries = replace(

@@ -49,6 +49,7 @@ class Visit(NamedTuple):
     returns: Float[Array, "batches E"]
     played: Int[Array, ""]  # how many batches of `returns` count
     steps: Int[Array, ""]
+    ended_early: Bool[Array, ""]  # some episode did
     status: Int[Array, ""]
 
 
@@ -86,7 +87,7 @@ def collect(
         )
 
     zero, states = jnp.int32(0), Dataset.empty(capacity, env.spec)
-    start = zero, Visit(states, batching.no_returns(), jnp.int32(batches), zero, zero)
+    start = zero, Visit(states, batching.no_returns(), jnp.int32(batches), zero, zero > 0, zero)
     loop = jax.lax.while_loop if runs_on_device(env, actor) else _while_on_host
     _, visit = loop(wanted, play, start)
     states, status = label(teacher, visit.states, env.spec)
@@ -118,6 +119,7 @@ def _record(
         visit.returns.at[batch].set(episodes.returns, mode="drop"),
         visit.played,
         visit.steps + alive.sum(dtype=jnp.int32),
+        visit.ended_early | ~alive.all(),
         blame_teacher(episodes.status, teacher_acts),
     )
 

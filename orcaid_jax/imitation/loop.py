@@ -132,7 +132,7 @@ def _review(
         select(state.finished, earlier, record),
     )
 
-    evidence = Evidence(number, record, visit.states, state.data)
+    evidence = Evidence(number, record, visit.states, state.data, visit.ended_early)
     memory, lesson = method.plan(plan_key, state.memory, evidence, student)
     over = state.replaying | state.finished
     wanted = lesson.queries.weight * ~(over | lesson.finished | (visit.status != 0))
@@ -178,9 +178,10 @@ def _conclude(student: Student, method: Method, state: _State) -> Run:
     # If the replays ran out, the leader is unconfirmed and may only have been lucky.
     confirmed = history._replace(played=history.replayed) if method.replays else history
     leader = method.choose(state.memory, history, student)
-    chosen = jnp.where(
-        history.replayed[leader], leader, method.choose(state.memory, confirmed, student)
-    )
+    stands = history.replayed[leader]
+    if student.max_size is None:  # those before it failed for being smaller, so they are no safer
+        stands |= history.keeps_return[leader] & history.keeps_fidelity[leader]
+    chosen = jnp.where(stands, leader, method.choose(state.memory, confirmed, student))
     winner = take(history, chosen)
     return Run(
         policy=replace(winner.policy, status=state.policy.status),

@@ -26,6 +26,7 @@ class Evidence(NamedTuple):
     round: Round
     states: Dataset  # visited in this round, with the teacher's actions
     data: Dataset  # that this round's model was fitted to
+    ended_early: Bool[Array, ""]  # some episode ended before the time limit
 
 
 class Lesson(NamedTuple):

@@ -58,9 +58,10 @@ class Orcaid:
     def plan(
         self, key: PRNGKeyArray, memory: Habitat, evidence: Evidence, student: Student
     ) -> tuple[Habitat, Lesson]:
-        number, this, states, data = evidence
+        number, this, states, data, ended_early = evidence
         spec = this.policy.spec
         habitat = select(number == 0, Habitat.of(states, spec), memory)
+        states = habitat.without_lost(states, ended_early)
         data, queries = aggregation.aggregate(key, data, states, habitat, self.noise, spec)
         stage = self._stage(number, this, student)
         return habitat, Lesson(data, queries, this.policy, stage, number >= self.rounds)

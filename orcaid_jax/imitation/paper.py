@@ -91,7 +91,7 @@ class Paper:
     def plan(
         self, key: PRNGKeyArray, memory: _Memory, evidence: Evidence, student: Student
     ) -> tuple[_Memory, Lesson]:
-        number, this, states, data = evidence
+        number, this, states, data, _ = evidence
         spec, first = this.policy.spec, number == 0
         seen = select(first, Extent.of(states, spec), memory.seen)
 

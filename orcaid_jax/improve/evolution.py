@@ -23,8 +23,10 @@ from orcaid_jax.rules.partition import free_conditions
 from orcaid_jax.rules.ruleset import RuleSet
 
 _NOISE, _RATE = 0.1, 0.03
-# A candidate plays episodes of about this many steps in all, and a finalist this many times more.
-_TRIAL_STEPS, _FINAL_TRIALS = 1600, 32
+# A candidate plays the episodes that fit in this many steps, and at least one.
+_TRIAL_STEPS = 1600
+# A finalist plays this many times more, and so does the winner to prove its gain.
+_FINAL_TRIALS, _PROOF_TRIALS = 32, 128
 _FINALISTS = 8
 _ROWS, _ROW_GROUPS = 8192, 32
 
@@ -56,8 +58,8 @@ def evolve_return(
     population: int,
     progress: Progress | None,
 ) -> RuleSet:
-    """The rules with the best return among the given ones and a few from along the search."""
-    key, sample_key, final_key = jax.random.split(key, 3)
+    """The best of a few rules from along the search, or the given ones if it gains only noise."""
+    key, sample_key, final_key, proof_key = jax.random.split(key, 4)
     final_keys = jax.random.split(final_key, _FINAL_TRIALS * _trial_episodes(env))
 
     def visited(policy: Policy) -> Dataset:
@@ -74,10 +76,11 @@ def evolve_return(
         path = _driven(search, progress or (lambda done, total: None))
 
     finalists = _finalists(search, path)
-    best = int(jnp.argmin(_ranks(_trials(search, final_keys, finalists))))
-    if best == 0:
-        return rules
+    trials = _trials(search, final_keys, finalists)
+    best = jnp.argmin(_ranks(trials))
     winner = take(finalists, best)
+    if trials.excess[best] > 0 or not _gains(proof_key, env, winner, rules):
+        return rules
     states = visited(winner)
     shares = weighted_mean(jnp.float32(jax.vmap(winner.fires)(states.obs)), states.weight).clip(
         0, 1
@@ -88,6 +91,14 @@ def evolve_return(
 
 def _trial_episodes(env: Env) -> int:
     return min(max(_TRIAL_STEPS // env.horizon, 1), 32)
+
+
+def _gains(key: PRNGKeyArray, env: Env, new: RuleSet, old: RuleSet) -> bool:
+    """Whether the return rises by two standard errors, on episodes that picked no winner."""
+    keys = jax.random.split(key, _PROOF_TRIALS * _trial_episodes(env))
+    batches = keys.reshape(_PROOF_TRIALS // _FINAL_TRIALS, -1)
+    gains = jnp.concatenate([_returns(b, env, new) - _returns(b, env, old) for b in batches])
+    return bool(gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5)
 
 
 def _sample(key: PRNGKeyArray, episodes: Any, env: Env) -> Dataset:
@@ -155,10 +166,9 @@ def _driven(search: _Search, progress: Progress) -> Nudge:
 
 @jax.jit
 def _finalists(search: _Search, path: Nudge) -> RuleSet:
-    """The given rules, and then the search's mean at evenly spaced generations."""
+    """The search's mean at evenly spaced generations, the last one first."""
     picked = take(path, slice(None, None, -max(search.generations // _FINALISTS, 1)))
-    tuned = jax.vmap(search.frame.nudged, (None, 0))(search.rules, picked)
-    return jax.tree.map(lambda old, new: jnp.concatenate([old[None], new]), search.rules, tuned)
+    return jax.vmap(search.frame.nudged, (None, 0))(search.rules, picked)
 
 
 def _trials(search: _Search, keys: PRNGKeyArray, candidates: RuleSet) -> _Trial:
@@ -166,17 +176,17 @@ def _trials(search: _Search, keys: PRNGKeyArray, candidates: RuleSet) -> _Trial:
         returns = _returns_on_device(keys, search.env, candidates)
     else:
         each = (take(candidates, i) for i in range(len(candidates.shares)))
-        returns = jnp.stack([_mean_return(keys, search.env, rules) for rules in each])
-    return _Trial(returns, _excess(search, candidates))
+        returns = jnp.stack([_returns(keys, search.env, rules) for rules in each])
+    return _Trial(returns.mean(axis=1), _excess(search, candidates))
 
 
-def _mean_return(keys: PRNGKeyArray, env: Env, rules: RuleSet) -> Float[Array, ""]:
+def _returns(keys: PRNGKeyArray, env: Env, rules: RuleSet) -> Float[Array, "E"]:
     """Rules that break the simulator come last."""
     episodes = rollout(keys, env, rules)
-    return jnp.where(episodes.status == 0, episodes.returns.mean(), -jnp.inf)
+    return jnp.where(episodes.status == 0, episodes.returns, -jnp.inf)
 
 
-_returns_on_device = jax.jit(jax.vmap(_mean_return, (None, None, 0)))
+_returns_on_device = jax.jit(jax.vmap(_returns, (None, None, 0)))
 
 
 @jax.jit

@@ -26,7 +26,7 @@ def minimise(
     thresholds: Float[np.ndarray, "C"],
 ) -> list[tuple[Clause, int]]:
     """Fewer and shorter (clause, rule) pairs, from pairs that partition the whole space."""
-    is_empty = functools.cache(functools.partial(_is_empty, *_balanced(weights, thresholds)))
+    is_empty = emptiness(weights, thresholds)
     leaves = [(clause, rule) for clause, rule in leaves if not is_empty(clause)]
     minimal = []
     for rule in dict.fromkeys(rule for _, rule in leaves):
@@ -35,6 +35,13 @@ def minimise(
         widened = dict.fromkeys(_widen(clause, others, is_empty) for clause in own)
         minimal += [(clause, rule) for clause in _cover(list(widened), own, is_empty)]
     return minimal
+
+
+def emptiness(
+    weights: Float[np.ndarray, "C F"], thresholds: Float[np.ndarray, "C"]
+) -> Callable[[Clause], bool]:
+    """The test of whether no point meets a clause on these conditions."""
+    return functools.cache(functools.partial(_is_empty, *_balanced(weights, thresholds)))
 
 
 def _widen(clause: Clause, others: list[Clause], is_empty: Callable[[Clause], bool]) -> Clause:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool
 
-from orcaid_jax.rules.minimise import Clause
+from orcaid_jax.rules.minimise import Clause, emptiness
 from orcaid_jax.rules.ruleset import RuleSet
 
 
@@ -15,7 +15,7 @@ def free_conditions(rules: RuleSet) -> Bool[np.ndarray, "C"]:
     """False for conditions on whose place the partition depends.
 
     Minimisation drops a condition that others imply. If those moved, rules could overlap or leave
-    a gap. They are the ones in any case that logic alone does not give to exactly one rule.
+    a gap. They are those that rule out a case which logic alone does not give to exactly one rule.
     """
     by_rule = [[frozenset(clause) for clause in rules.literals(r)] for r in range(len(rules))]
     overlaps = (
@@ -25,7 +25,12 @@ def free_conditions(rules: RuleSet) -> Bool[np.ndarray, "C"]:
         if not any((condition, not holds) in other for condition, holds in one)
     )
     gaps = _gaps(set(itertools.chain(*by_rule)), frozenset())
-    fixed = {condition for case in itertools.chain(overlaps, gaps) for condition, _ in case}
+    is_empty, fixed = emptiness(np.asarray(rules.weights), np.asarray(rules.thresholds)), set()
+    for case in itertools.chain(overlaps, gaps):
+        for literal in sorted(case):
+            if is_empty(case - {literal}):
+                case -= {literal}
+        fixed |= {condition for condition, _ in case}
     return ~np.isin(np.arange(len(rules.thresholds)), list(fixed))
 
 

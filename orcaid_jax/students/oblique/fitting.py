@@ -51,6 +51,7 @@ def fit_tree(
         lambda tree, data: _best_tree(fit_key, tree, data, bounds, stage, settings),
         scaling.scaled(start),
         data,
+        settings.max_features,
     )
     tree = tree.tallied(data.obs, data.weight)
     tree = rounded(round_key, tree, data, scaling, action_errors(tree, data, bounds))

@@ -15,4 +15,5 @@ class Settings(NamedTuple):
     population: int
     generations: int
     node_rows: int
+    max_features: int
     refine_steps: int

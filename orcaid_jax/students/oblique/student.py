@@ -9,12 +9,13 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
-from orcaid_jax.core.spec import Spec
+from orcaid_jax.core.spec import MAX_WIDTH, Spec
 from orcaid_jax.core.student import Stage
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide
 from orcaid_jax.students.oblique.fitting import fit_tree
 from orcaid_jax.students.oblique.scaling import NO_ERROR, Scaling
+from orcaid_jax.students.oblique.screening import affordable_features
 from orcaid_jax.students.oblique.settings import Settings
 
 MAX_DEPTH = 8
@@ -39,6 +40,8 @@ class ObliqueTree:
         population: How many of the best proposals differential evolution starts from.
         generations: Generations of differential evolution.
         node_rows: The most rows of a node that score its splits. Heads are fitted on all rows.
+        max_features: The most features that one fit sees, picked by how well they predict the
+            actions. By default `fit` sees all, and `distill` 64 or more, as their cost allows.
     """
 
     max_size: Float[ArrayLike, ""] | None = None
@@ -53,6 +56,7 @@ class ObliqueTree:
     population: int = static(default=8)
     generations: int = static(default=2)
     node_rows: int | None = static(default=None)
+    max_features: int | None = static(default=None)
 
     def checked(self, spec: Spec) -> Self:
         check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
@@ -62,7 +66,12 @@ class ObliqueTree:
         check_count("population", self.population, 4, 1024)
         check_count("proposals", self.proposals, 1, 100_000)
         check_count("generations", self.generations, 0, 10_000)
-        components = min(self.pca_dim, len(spec.features))
+        features = self.max_features
+        if features is None:
+            features = min(affordable_features(self.max_depth, len(spec.actions)), MAX_WIDTH)
+        check_count("max_features", features, 1, MAX_WIDTH)
+        features = min(features, len(spec.features))
+        components = min(self.pca_dim, features)
         # Narrow tasks get more rows, since a row costs them less.
         row_cost = (components + 1) * (components // 2 + 1 + len(spec.actions))
         node_rows = min(max(150_000 // row_cost, 896), 4096)
@@ -79,6 +88,7 @@ class ObliqueTree:
             tolerance=as_scalar("tolerance", self.tolerance),
             pca_dim=components,
             node_rows=node_rows,
+            max_features=features,
         )
 
     def blank(self, spec: Spec) -> Tree:
@@ -89,7 +99,8 @@ class ObliqueTree:
         return fit_tree(key, data, start, stage, scaling, self._settings(scaling))
 
     def _settings(self, scaling: Scaling) -> Settings:
-        assert self.min_samples is not None and self.node_rows is not None, "call checked() first"
+        assert self.min_samples is not None, "call checked() first"
+        assert self.node_rows and self.max_features
         return Settings(
             max_mse=jnp.maximum(divide(self.max_mse, jnp.mean(scaling.radius**2)), NO_ERROR),
             min_samples=jnp.asarray(self.min_samples),
@@ -100,5 +111,6 @@ class ObliqueTree:
             population=self.population,
             generations=self.generations,
             node_rows=self.node_rows,
+            max_features=self.max_features,
             refine_steps=self.refine_steps,
         )
