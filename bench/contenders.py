@@ -15,7 +15,7 @@ from orcaid_jax.students.oblique import leaves, refinement
 FITTING = "orcaid_jax.students.oblique.fitting"
 AGGREGATION = "orcaid_jax.imitation.aggregation"
 # CPU seconds of fitting, after which a peer keeps its last model.
-CAPS = {"CART": float("inf"), "Cubist": 240, "RuleFit": 120}
+CAPS = {"CART": float("inf"), "Cubist": 240, "RuleFit": 60}
 # The bound on the rise in error.
 FINE_TUNINGS = {"fine-tuned": None, "fine-tuned, error up by 0.01 at most": 0.01}
 
@@ -118,24 +118,29 @@ LARGE_TASKS = Contender("default", default(), LARGE, (0,))
 NO_BUDGET = Contender("no budget", unbudgeted, named("Pend", "Inverted", "Hopper"), (0,))
 
 PENDULUM, SWIMMER = named("Pendulum"), named("Swimmer")
+
+
+def appendix_g(tasks, seeds, steps, max_mse, samples):
+    changes = {
+        "as published": (paper(), ()),
+        "fewer steps": (paper(method={"steps": steps}), ()),
+        "less noise": (paper(method={"noise": 0.05}), ()),
+        "lower max_mse": (paper({"max_mse": max_mse}), ()),
+        "fewer clusters": (paper(method={"clusters": 5}), ()),
+        "fewer samples": (paper(method={"samples": samples}), ()),
+        "constant formulas": (paper(), ((f"{FITTING}.fit_heads", constant_heads),)),
+        "no DAgger": (paper(method={"retries": 0}), ()),
+        "no merging": (paper(), NO_MERGING),
+    }
+    return [
+        Contender(f"paper, {name}", recipe, tasks, seeds, swaps)
+        for name, (recipe, swaps) in changes.items()
+    ]
+
+
 PAPER_ABLATIONS = [
-    Contender("paper as published", paper(), PENDULUM + SWIMMER),
-    Contender("paper, fewer steps", paper(method={"steps": 1000}), PENDULUM),
-    Contender("paper, fewer steps", paper(method={"steps": 5000}), SWIMMER),
-    Contender("paper, less noise", paper(method={"noise": 0.05}), PENDULUM + SWIMMER),
-    Contender("paper, lower max_mse", paper({"max_mse": 0.05}), PENDULUM),
-    Contender("paper, lower max_mse", paper({"max_mse": 0.01}), SWIMMER),
-    Contender("paper, fewer clusters", paper(method={"clusters": 5}), PENDULUM + SWIMMER),
-    Contender("paper, fewer samples", paper(method={"samples": 1000}), PENDULUM),
-    Contender("paper, fewer samples", paper(method={"samples": 5000}), SWIMMER),
-    Contender(
-        "paper, constant formulas",
-        paper(),
-        PENDULUM + SWIMMER,
-        swaps=((f"{FITTING}.fit_heads", constant_heads),),
-    ),
-    Contender("paper, no DAgger", paper(method={"retries": 0}), PENDULUM + SWIMMER),
-    Contender("paper, no merging", paper(), PENDULUM + SWIMMER, swaps=NO_MERGING),
+    *appendix_g(PENDULUM, (0, 1, 2), steps=1000, max_mse=0.05, samples=1000),
+    *appendix_g(SWIMMER, (0,), steps=5000, max_mse=0.01, samples=5000),
 ]
 
 WITHOUT = {

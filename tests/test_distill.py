@@ -61,12 +61,12 @@ def test_without_a_budget_the_curve_is_kept_and_the_smallest_faithful_model_wins
     run = distill(teacher)
     curve = run.curve
     assert (np.diff(curve.size) > 0).all()
-    faithful = curve.size[curve.fidelity >= 0.9 * curve.fidelity.max()]
-    assert curve.size[0] < run.policy.size == faithful[0]
+    assert curve.size[0] < run.policy.size == curve.size[curve.fidelity > 0.99][0]
     assert run.keeps_return and run.keeps_fidelity and run.history.replayed[run.chosen]
 
     obs = awkward(np.random.default_rng(0).uniform(-1, 1, (5000, 2)))
-    wanted, line = act(teacher, obs), jax.tree.map(lambda x: x[curve.round[0]], run.history.policy)
+    wanted = jax.vmap(teacher)(obs)
+    line = jax.tree.map(lambda x: x[curve.round[0]], run.history.policy)
     expected = r2_score(
         wanted / (HIGH - LOW), act(line, obs) / (HIGH - LOW), multioutput="variance_weighted"
     )

@@ -73,7 +73,8 @@ def test_a_gain_that_is_only_luck_is_not_taken():
     class Lottery(Drift):
         def step_env(self, key, state, action, params):
             obs, after, _, done, info = super().step_env(key, state, action, params)
-            return obs, after, jnp.sin(1e4 * action[0] * state.position[1]), done, info
+            luck = jax.random.normal(jax.random.fold_in(key, action[0].view(jnp.uint32)))
+            return obs, after, luck, done, info
 
     assert ox.finetune(KEY, Lottery(), ROUGH, generations=8, population=2).rules is ROUGH
 

@@ -15,6 +15,8 @@ from orcaid_jax.core.tree import Tree
 _RETURN_MARGIN = 0.01
 # "Most of the fidelity" is this share of the best that any model of the run reached.
 _FIDELITY_KEPT = 0.9
+# A nearly exact model must not give way to a rough one, so the error may only grow this many times.
+_ERROR_GROWTH, _NO_ERROR = 5, 1e-4
 
 
 class Round(NamedTuple):
@@ -44,7 +46,9 @@ class Round(NamedTuple):
     @property
     def keeps_fidelity(self) -> Bool[Array, "R"]:
         """Of a whole history."""
-        return self.fidelity >= _FIDELITY_KEPT * self.fidelity.max(axis=-1, keepdims=True)
+        best = self.fidelity.max(axis=-1, keepdims=True)
+        comparable = 1 - self.fidelity <= _ERROR_GROWTH * (1 - best) + _NO_ERROR
+        return comparable & (self.fidelity >= _FIDELITY_KEPT * best)
 
 
 class Curve(NamedTuple):
@@ -67,7 +71,7 @@ class Run:
         chosen: The round that `policy` comes from.
         teacher_return: The teacher's mean return on all the start states of those rounds.
         keeps_return: Whether `policy` kept the teacher's return there, within noise.
-        keeps_fidelity: Whether it has 90% of the best fidelity of the run. Without a size budget,
+        keeps_fidelity: Whether it has most of the best fidelity of the run. Without a size budget,
             `policy` is the smallest model that keeps both, or else the best one found.
     """
 

@@ -17,7 +17,7 @@ class Moments(NamedTuple):
     scatter: Float[Array, "D D"]  # weighted sum of centred products
 
 
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """A true float32 product. The default is TF32 on GPUs and bfloat16 on TPUs."""
     return jnp.matmul(a, b, precision="highest")
 
