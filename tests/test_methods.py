@@ -73,7 +73,7 @@ def test_resampling_evens_out_crowding_and_leaves_binary_features_alone():
     ("max_size", "teacher_return", "winner"),
     [
         (100, 100, 1),  # the most faithful that keeps the return, although another beats it
-        (None, 100, 3),  # the smallest that keeps the return and 90% of the best fidelity
+        (None, 100, 3),  # the smallest that keeps the return and most of the best fidelity
         (100, 200, 3),  # none keeps the return, so the best wins
         (None, 200, 3),
         (None, 30, 5),

@@ -14,9 +14,10 @@ from orcaid_jax.core.tree import Tree
 # A return counts as the teacher's within one standard error, plus this share of the teacher's.
 _RETURN_MARGIN = 0.01
 # "Most of the fidelity" is this share of the best that any model of the run reached.
-_FIDELITY_KEPT = 0.9
+_FIDELITY_KEPT = 0.75
 # A nearly exact model must not give way to a rough one, so the error may only grow this many times.
-_ERROR_GROWTH, _NO_ERROR = 5, 1e-4
+_ERROR_GROWTH = 5
+_NEGLIGIBLE_ERROR = 1e-4  # actions miss by 1% of half their range
 
 
 class Round(NamedTuple):
@@ -47,7 +48,8 @@ class Round(NamedTuple):
     def keeps_fidelity(self) -> Bool[Array, "R"]:
         """Of a whole history."""
         best = self.fidelity.max(axis=-1, keepdims=True)
-        comparable = 1 - self.fidelity <= _ERROR_GROWTH * (1 - best) + _NO_ERROR
+        comparable = 1 - self.fidelity <= _ERROR_GROWTH * (1 - best)
+        comparable |= self.error_on_teacher_states <= _NEGLIGIBLE_ERROR
         return comparable & (self.fidelity >= _FIDELITY_KEPT * best)
 
 

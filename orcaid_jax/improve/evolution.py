@@ -22,7 +22,8 @@ from orcaid_jax.numerics.sampling import sample_of
 from orcaid_jax.rules.partition import free_conditions
 from orcaid_jax.rules.ruleset import RuleSet
 
-_NOISE, _RATE = 0.1, 0.03
+# Both fall to a share of these, so that late candidates are near enough to meet a bound on error.
+_NOISE, _RATE, _LAST_SHARE = 0.1, 0.03, 0.15
 # A candidate plays the episodes that fit in this many steps, and at least one.
 _TRIAL_STEPS = 1600
 # A finalist plays this many times more, and so does the winner to prove its gain.
@@ -114,8 +115,8 @@ def _strategy(search: _Search) -> Any:
     return Open_ES(
         search.population,
         search.frame.units,
-        optimizer=optax.adam(optax.cosine_decay_schedule(_RATE, search.generations, 0.1)),
-        std_schedule=optax.constant_schedule(jnp.float32(_NOISE)),
+        optimizer=optax.adam(optax.cosine_decay_schedule(_RATE, search.generations, _LAST_SHARE)),
+        std_schedule=lambda done: jnp.float32(_NOISE * _LAST_SHARE ** (done / search.generations)),
     )
 
 
