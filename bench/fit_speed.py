@@ -8,6 +8,7 @@ Run it on an idle machine. It rewrites its tables in the docs, and exits with 1 
 import argparse
 import statistics
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -48,6 +49,7 @@ def against_numpy(obs, actions, test_obs, test_actions):
     min_samples = int(GREEDY.checked(first.spec).min_samples)
 
     def both(seed):
+        time.sleep(0.5)  # OpenBLAS's threads spin on both cores for a while after the baseline
         tree, seconds = timed(ox.fit, jax.random.key(seed), obs, actions, GREEDY)
         rng = np.random.default_rng(seed)
         baseline, baseline_seconds = timed(numpy_tree.fit, rng, x, y, DEPTH, min_samples)

@@ -62,6 +62,14 @@ def figure(group, name, style):
     return format(average(group, name), style) if group else ""
 
 
+def return_and_size(group):
+    return (
+        f"{percent(group)} ({figure(group, 'size', '.0f')}){'*' * (len(group) < 3)}"
+        if group
+        else ""
+    )
+
+
 def errors(group):
     return f"{figure(group, TEACHER_ERROR, '.2g')}, {figure(group, OWN_ERROR, '.2g')}"
 
@@ -91,9 +99,11 @@ def default_recipe():
 def peer_returns():
     yield "teacher", *COMPARED, "published"
     for task in NINE:
-        groups = [runs(name, task) for name in COMPARED]
-        cells = (f"{percent(group)} ({figure(group, 'size', '.0f')})" for group in groups)
-        yield task.teacher, *cells, task.published
+        yield (
+            task.teacher,
+            *(return_and_size(runs(name, task)) for name in COMPARED),
+            task.published,
+        )
 
 
 def peer_errors():

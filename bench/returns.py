@@ -69,13 +69,18 @@ def run_seeds(folder, place, task, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("teachers", type=Path, help="the folder of .npz files")
-    parser.add_argument("--only", default="", help="a regular expression for 'RECIPE: TEACHER'")
+    parser.add_argument(
+        "--only", default="", help="a regular expression for 'RECIPE: TEACHER SEED'"
+    )
     arguments = parser.parse_args()
+    only = re.compile(arguments.only)
     for place, contender in enumerate(contenders.ALL):
         for task in contender.tasks:
             done = {run["seed"] for run in report.runs(contender.name, task)}
-            seeds = [seed for seed in contender.seeds if seed not in done]
-            if seeds and re.search(arguments.only, f"{contender.name}: {task.teacher}"):
+            wanted = (
+                s for s in contender.seeds if only.search(f"{contender.name}: {task.teacher} {s}")
+            )
+            if seeds := [seed for seed in wanted if seed not in done]:
                 # A fresh process has its own peak memory, and no program compiled before a swap.
                 with multiprocessing.get_context("spawn").Pool(1) as pool:
                     pool.apply(run_seeds, (arguments.teachers, place, task, seeds))
