@@ -34,8 +34,8 @@ def remedies(
         steps.append("--method orcaid, which learns from all the states that the rules visit")
     if student.max_size is not None:
         steps.append(f"--max-size {2 * student.max_size}, or no --max-size")
-    room_left = student.max_size is None or run.policy.size < 0.9 * student.max_size
-    if room_left and student.max_depth < 8:
+    most_rules = (run.history.policy.shares > 0).sum(axis=1).max()
+    if most_rules > 2**student.max_depth / 2 and student.max_depth < 8:
         steps.append(f"--max-depth {student.max_depth + 1}, which allows twice the rules")
     figures = report.as_dict()
     drifts = figures["error_on_own_states"] > _DRIFT * figures["error_on_teacher_states"]
