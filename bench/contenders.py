@@ -156,13 +156,14 @@ WITHOUT = {
     "rivals": (default(), (("orcaid_jax.Orcaid._stage", no_rivals),)),
     "replays": (default(), (("orcaid_jax.Orcaid.replays", 0),)),
 }
-# Pendulum's states are bounded and soon all seen, so the parts that choose data get a second task.
-DATA_PARTS = list(WITHOUT)[:4]
+# Pendulum's states are bounded and soon all seen, so the parts that choose data get harder tasks.
 ABLATIONS = [
     Contender(f"without {part}", WITHOUT[part][0], tasks, seeds, WITHOUT[part][1])
     for parts, tasks, seeds in (
         (WITHOUT, PENDULUM, (0, 1, 2)),
-        (DATA_PARTS, named("HalfCheetah"), (0,)),
+        (["the student's states", "noise"], named("HalfCheetah"), (0,)),
+        (["forgetting", "dropping lost states"], named("HalfCheetah"), (0, 1, 2)),
+        (["dropping lost states"], named("Hopper"), (0, 1, 2)),
     )
     for part in parts
 ]

@@ -53,7 +53,7 @@ def measure(task, folder):
     with simulator_clock() as simulator:
         (_, steps), seconds = timed(distill)
     # Past this cap, more of Cubist's time would not change the verdict.
-    fitter = peers.Fitter(peers.cubist, task.size, cap=4 * seconds, seed=0)
+    fitter = peers.Fitter(peers.cubist, task.size, cap=3 * seconds, seed=0, caps_search=False)
     with simulator_clock() as its_simulator:
         jax.block_until_ready(ox.distill(key, env, teacher, peers.Peer(fitter)))
     return {
@@ -61,7 +61,7 @@ def measure(task, folder):
         "seconds": seconds,
         "first_call_seconds": first_call,
         "simulator_seconds": simulator[0],
-        "cubist_seconds": its_simulator[0] + fitter.seconds - fitter.discarded_seconds,
+        "cubist_seconds": its_simulator[0] + fitter.kept_seconds,
         "cubist_fits": fitter.fits,
     }
 

@@ -187,14 +187,15 @@ class Fitter:
     size: int
     cap: float
     seed: int
+    caps_search: bool = True  # whether the search for the count uses up the cap
     count: int = 0  # rules to ask for
     fits: int = 0
     seconds: float = 0
-    discarded_seconds: float = 0  # spent on finding the count
+    kept_seconds: float = 0  # without the fits that only served to find the count
     latest: tuple = ()
 
     def __call__(self, data, spec):
-        if self.seconds < self.cap:
+        if (self.seconds if self.caps_search else self.kept_seconds) < self.cap:
             real = np.asarray(data.weight) > 0
             x, y = (np.asarray(part)[real].astype(float) for part in (data.obs, data.target))
             fitted = self._within_size(x, y)
@@ -213,7 +214,6 @@ class Fitter:
                 fitted = self.library(x, y, count, self.seed)
             seconds = time.process_time() - start
             self.seconds += seconds
-            self.discarded_seconds += seconds
             wanted = max(int(count * (self.size / max(fitted.size, 1)) ** 0.8), 1)
             if fitted.size <= self.size:
                 best, kept_seconds = fitted, seconds
@@ -225,7 +225,7 @@ class Fitter:
                 too_many, count = count, wanted
             else:
                 break
-        self.discarded_seconds -= kept_seconds
+        self.kept_seconds += kept_seconds
         if best is None:  # not even its smallest model fits, which leaves the mean action
             means = {a: constant(y[:, a].mean(), x.shape[1]) for a in range(actions)}
             return Fitted([Rule([], means)], lambda x: np.tile(y.mean(0), (len(x), 1)), actions)

@@ -1,4 +1,4 @@
-"""Proposals, adjacency and merging, on cases worked out by hand."""
+"""Proposals, adjacency, merging and soft routing, on cases worked out by hand."""
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.students.oblique.leaves import leaf_moments
 from orcaid_jax.students.oblique.merging import merge, touching_leaves
 from orcaid_jax.students.oblique.proposals import plane_through, whitening
+from orcaid_jax.students.oblique.soft_routing import Batch, Coefficients, Paths, soft_gradient
 
 RNG = np.random.default_rng(0)
 SQUARE = np.float32(RNG.uniform(-1, 1, (4000, 2)))
@@ -69,3 +70,29 @@ def test_merging_criteria(levels, noise, max_mse, regions):
     jitter = noise * np.random.default_rng(1).normal(size=len(SQUARE))
     target = np.float32(levels)[BRICK] + SQUARE[:, 0] + jitter
     assert merged_regions(data_of(target), max_mse).tolist() == regions
+
+
+def test_the_soft_gradient_matches_finite_differences_in_float64():
+    rng, softness = np.random.default_rng(2), 0.3
+    planes, heads = rng.normal(size=(3, 3)), rng.normal(size=(2, 4, 3))
+    rows = np.column_stack([SQUARE[:50], np.ones(50)])
+    target, weight = rng.normal(size=(50, 2)), rng.uniform(size=50)
+
+    def error(flat):
+        right = 1 / (1 + np.exp(-flat[:9].reshape(3, 3) @ rows.T / softness))
+        left = 1 - right
+        reach = [left[0] * left[1], left[0] * right[1], right[0] * left[2], right[0] * right[2]]
+        misses = flat[9:].reshape(2, 4, 3) @ rows.T - target.T[:, None]
+        both = np.sum(reach * misses**2, axis=1) + np.sum(reach * misses, axis=1) ** 2
+        return both.sum(axis=0) @ weight / weight.sum()
+
+    flat = np.append(planes, heads)
+    expected = [(error(flat + step) - error(flat - step)) / 2e-6 for step in 1e-6 * np.eye(33)]
+    gradient = jax.jit(soft_gradient)(
+        Coefficients(jnp.float32(planes), jnp.float32(heads)),
+        Paths.of(BRICKS),
+        Batch.of(Dataset(*map(jnp.float32, (SQUARE[:50], target, weight)))),
+        softness,
+        jnp.float32([[-99, -99], [99, 99]]),
+    )
+    np.testing.assert_allclose(np.append(*gradient), expected, atol=1e-4)

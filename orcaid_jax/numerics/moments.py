@@ -72,7 +72,7 @@ def group_moments(
 ) -> Moments:
     """Moments with a leading axis G. Each group reads its own rows only."""
     group = jnp.where(weight > 0, group, groups)
-    order = jnp.argsort(group)
+    order = _order_by(group, groups + 1)
     counts = jnp.bincount(group, length=groups + 1)[:groups]
     nothing = moments(rows[:1], jnp.zeros_like(weight[:1]))
 
@@ -87,3 +87,11 @@ def group_moments(
         return jax.lax.fori_loop(0, -(-count // _BLOCK_ROWS), add_block, nothing)
 
     return jax.lax.map(of_group, (jnp.cumsum(counts), counts))
+
+
+def _order_by(group: Int[Array, "N"], groups: int) -> Int[Array, "N"]:
+    """A stable `argsort`. On a CPU, sorting one array is several times faster than sorting two."""
+    rows = len(group)
+    if groups * rows >= 2**31:
+        return jnp.argsort(group)
+    return jnp.sort(group * rows + jnp.arange(rows, dtype=jnp.int32), stable=False) % rows

@@ -15,14 +15,13 @@ from orcaid_jax.core.pytree import select, take
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide, matmul
 from orcaid_jax.numerics.sampling import indices_below, packed_rows, sample_of
+from orcaid_jax.students.oblique.soft_routing import Batch, Coefficients, Paths, soft_gradient
 
 _BATCH_ROWS, _MOST_BATCHES, _FRAME_ROWS = 256, 400, 4096
 _HEAD_RATE, _SPLIT_RATE = 0.02, 0.03
 _WARM_UP = 20  # steps
 # How far routing is blurred at the first and last step, as a share of a node's spread.
 _SOFTNESS = (0.4, 0.02)
-# The share of the gradient that passes the clip, so that a head stuck beyond a bound can return.
-_LEAK = 0.02
 _LEAST_VARIANCE = 0.01
 
 
@@ -33,19 +32,6 @@ class _Move(NamedTuple):
     thresholds: Float[Array, "S"]
     gains: Float[Array, "L A F"]
     offsets: Float[Array, "L A"]
-
-
-class _Batch(NamedTuple):
-    """Rows lie along the last axis, where XLA's loops are fast."""
-
-    inputs: Float[Array, "F+1 B"]  # the last is 1
-    target: Float[Array, "A B"]
-    share: Float[Array, "B"]
-
-    @classmethod
-    def of(cls, rows: Dataset) -> "_Batch":
-        inputs = jnp.vstack([rows.obs.T, jnp.ones_like(rows.weight)])
-        return cls(inputs, rows.target.T, divide(rows.weight, rows.weight.sum()))
 
 
 def action_errors(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> Float[Array, "A"]:
@@ -68,13 +54,13 @@ def refine(
     real_rows, count = packed_rows(data.weight > 0)
     distinct = min(steps, _MOST_BATCHES)
     rows = real_rows[indices_below(key, count, (distinct, _BATCH_ROWS))]
-    batches = jax.vmap(_Batch.of)(take(data, rows))
+    batches, paths = jax.vmap(Batch.of)(take(data, rows)), Paths.of(tree)
 
     def step(carry: tuple[Any, Any], plan: tuple[Array, Array]) -> tuple[tuple[Any, Any], None]:
         move, state = carry
         batch, softness = take(batches, plan[0]), plan[1]
-        outputs, pull_back = jax.vjp(lambda m: _soft_play(moved(m), batch, softness, tree), move)
-        (slope,) = pull_back(_error_slopes(*outputs, batch, bounds))
+        model, pull_back = jax.vjp(lambda move: Coefficients.of(moved(move)), move)
+        (slope,) = pull_back(soft_gradient(model, paths, batch, softness, bounds))
         updates, state = optimiser.update(slope, state)
         return (optax.apply_updates(move, updates), state), None
 
@@ -117,43 +103,3 @@ def _mover(tree: Tree, sample: Dataset) -> Callable[[_Move], Tree]:
         )
 
     return moved
-
-
-def _soft_play(
-    tree: Tree, batch: _Batch, softness: Float[Array, ""], shape: Tree
-) -> tuple[Float[Array, "A L B"], Float[Array, "L B"]]:
-    """Each leaf's action, and its chance if each split is a coin that the margin biases.
-
-    `shape` says which nodes split.
-    """
-    planes = jnp.column_stack([tree.weights, -tree.thresholds])
-    right = matmul(planes / softness, batch.inputs)
-    log_right = jax.nn.log_sigmoid(right)
-    paths = np.float32(np.hstack([shape.leaf_sides.T == -1, shape.leaf_sides.T == 1]))
-    turns = jnp.vstack([log_right - right, log_right])
-    log_reach = matmul(paths * jnp.tile(shape.splits, 2), turns)
-    # Tiny chances are cut off, since denormal numbers make products ten times slower.
-    reach = jnp.where(shape.reachable[:, None] & (log_reach > -20), jnp.exp(log_reach), 0)
-    heads = jnp.concatenate([tree.gains, tree.offsets[..., None]], axis=2)[tree.region]
-    return matmul(heads.swapaxes(0, 1), batch.inputs), reach
-
-
-def _error_slopes(
-    action: Float[Array, "A L B"],
-    reach: Float[Array, "L B"],
-    batch: _Batch,
-    bounds: Float[Array, "2 A"],
-) -> tuple[Float[Array, "A L B"], Float[Array, "L B"]]:
-    """The gradient of two errors together. By hand, since autodiff's takes three times as long.
-
-    The expected error makes each head stand alone. The error of the expected action lets a split
-    move without being blamed for its blur.
-    """
-    clipped = jnp.clip(action, *bounds[..., None, None])
-    misses = clipped - batch.target[:, None]
-    # As a product, since XLA's own sum over a middle axis would take half of the step.
-    over_leaves = np.eye(len(action), dtype=np.float32).repeat(len(reach), axis=1)
-    expected = matmul(over_leaves, (reach * misses).reshape(-1, len(batch.share)))[:, None]
-    passed = jnp.where(clipped == action, jnp.float32(1), _LEAK)
-    by_action = 2 * reach * batch.share * (misses + expected) * passed
-    return by_action, batch.share * jnp.sum(misses * (misses + 2 * expected), axis=0)

@@ -65,7 +65,9 @@ def find_split(
             plane = sharpen(plane, points, packed)
         oblique = _ever_sparser(in_features(plane), x, sample.weight, take(swept, 1))
         alone = jnp.column_stack([jnp.diag(binary), binary * (low + high) / 2])
-        planes = jnp.vstack([evolved, oblique, alone])
+        # Binary features take the last places, where no continuous feature is left to drop.
+        order = jnp.argsort(binary)
+        planes = jnp.vstack([evolved, jnp.where(binary[order, None], alone[order], oblique)])
         errors = loss(planes)
         good = errors <= errors.min() * (1 + settings.tolerance) + NO_ERROR
         terms = jnp.where(good, jnp.count_nonzero(planes[:, :-1], axis=1), len(planes))

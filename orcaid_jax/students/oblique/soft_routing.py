@@ -1,0 +1,95 @@
+"""The gradient of a tree's error if each split is a coin that the margin biases.
+
+It is written by hand, since autodiff multiplies by transposes and sums over middle axes, and XLA
+is slow at both on a CPU.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.numerics.moments import divide, matmul
+
+# The share of the gradient that passes the clip, so that a head stuck beyond a bound can return.
+_LEAK = 0.02
+
+
+class Coefficients(NamedTuple):
+    """Each ends with the coefficient of a constant input of 1."""
+
+    planes: Float[Array, "S F+1"]
+    heads: Float[Array, "A L F+1"]  # by leaf
+
+    @classmethod
+    def of(cls, tree: Tree) -> "Coefficients":
+        heads = jnp.concatenate([tree.gains, tree.offsets[..., None]], axis=2)[tree.region]
+        return cls(jnp.column_stack([tree.weights, -tree.thresholds]), heads.swapaxes(0, 1))
+
+
+class Batch(NamedTuple):
+    rows: Float[Array, "B F+1"]
+    target: Float[Array, "A B"]
+    share: Float[Array, "B"]
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Batch":
+        rows = jnp.column_stack([data.obs, jnp.ones_like(data.weight)])
+        return cls(rows, data.target.T, divide(data.weight, data.weight.sum()))
+
+
+class Paths(NamedTuple):
+    """1 where a leaf lies left of a split, and then 1 where it lies right of it."""
+
+    by_leaf: Float[Array, "L 2*S"]
+    by_turn: Float[Array, "2*S L"]
+    reachable: Bool[Array, "L"]
+
+    @classmethod
+    def of(cls, tree: Tree) -> "Paths":
+        turns = np.float32(np.vstack([tree.leaf_sides == -1, tree.leaf_sides == 1]))
+        by_turn = turns * jnp.tile(tree.splits, 2)[:, None]
+        return cls(jax.lax.optimization_barrier(by_turn.T), by_turn, tree.reachable)
+
+
+def soft_gradient(
+    model: Coefficients,
+    paths: Paths,
+    batch: Batch,
+    softness: Float[Array, ""],
+    bounds: Float[Array, "2 A"],
+) -> Coefficients:
+    """The gradient of two errors together.
+
+    The expected error makes each head stand alone. The error of the expected action lets a split
+    move without being blamed for its blur.
+    """
+    actions, leaves, inputs = model.heads.shape
+    columns = jax.lax.optimization_barrier(batch.rows.T)
+    odds = matmul(model.planes / softness, columns)  # the log odds of turning right
+    tail = jnp.exp(-jnp.abs(odds))
+    log_right = jnp.minimum(odds, 0) - jnp.log(1 + tail)
+    log_reach = matmul(paths.by_leaf, jnp.vstack([log_right - odds, log_right]))
+    # Tiny chances are cut off, since denormal numbers make products ten times slower.
+    reach = jnp.where(paths.reachable[:, None] & (log_reach > -20), jnp.exp(log_reach), 0)
+
+    action = matmul(model.heads, columns)
+    clipped = jnp.clip(action, *bounds[..., None, None])
+    misses = clipped - batch.target[:, None]
+    over_leaves = np.eye(actions, dtype=np.float32).repeat(leaves, axis=1)
+    expected = matmul(over_leaves, (reach * misses).reshape(actions * leaves, -1))[:, None]
+    mass = reach * batch.share
+    by_action = 2 * mass * (misses + expected) * jnp.where(clipped == action, jnp.float32(1), _LEAK)
+    by_log_reach = mass * jnp.sum(misses * (misses + 2 * expected), axis=0)
+
+    by_left, by_right = jnp.split(matmul(paths.by_turn, by_log_reach), 2)
+    right = jnp.where(odds > 0, 1, tail) / (1 + tail)
+    by_odds = by_right - right * (by_left + by_right)
+    by_heads = matmul(by_action.reshape(actions * leaves, -1), batch.rows)
+    return Coefficients(
+        matmul(by_odds, batch.rows) / softness, by_heads.reshape(actions, leaves, inputs)
+    )
