@@ -8,7 +8,6 @@ Run it on an idle machine. It rewrites its tables in the docs, and exits with 1 
 import argparse
 import statistics
 import sys
-import time
 from pathlib import Path
 
 import jax
@@ -25,6 +24,7 @@ from orcaid_jax.numerics.moments import matmul
 from orcaid_jax.numerics.split_error import pack, split_errors
 
 ROWS, DEPTH, SEEDS = 20_000, 4, 9
+WARM_UPS = 4
 CANDIDATES, LARGE_SIDE = 512, 4096
 GREEDY = ox.ObliqueTree(max_depth=DEPTH, refine_steps=0)
 
@@ -49,7 +49,9 @@ def against_numpy(obs, actions, test_obs, test_actions):
     min_samples = int(GREEDY.checked(first.spec).min_samples)
 
     def both(seed):
-        time.sleep(0.5)  # OpenBLAS's threads spin on both cores for a while after the baseline
+        # OpenBLAS's threads spin on both cores after the baseline, and a pause lets them go cold.
+        for _ in range(WARM_UPS):
+            timed(ox.fit, jax.random.key(SEEDS), obs, actions, GREEDY)
         tree, seconds = timed(ox.fit, jax.random.key(seed), obs, actions, GREEDY)
         rng = np.random.default_rng(seed)
         baseline, baseline_seconds = timed(numpy_tree.fit, rng, x, y, DEPTH, min_samples)

@@ -76,7 +76,7 @@ class ObliqueTree:
         row_cost = (components + 1) * (components // 2 + 1 + len(spec.actions))
         node_rows = min(max(150_000 // row_cost, 896), 4096)
         if not self.refine_steps:  # nothing then mends a split that fitted its sample's noise
-            node_rows = max(node_rows, min(100 * components, 4096))
+            node_rows = max(node_rows, min(80 * components, 4096))
         node_rows = node_rows if self.node_rows is None else self.node_rows
         check_count("node_rows", node_rows, 16, 1_000_000)
         min_samples = max(20, 4 * components + 4) if self.min_samples is None else self.min_samples
