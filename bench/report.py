@@ -62,12 +62,12 @@ def figure(group, name, style):
     return format(average(group, name), style) if group else ""
 
 
+def star(group):
+    return "*" * (0 < len(group) < 3)
+
+
 def return_and_size(group):
-    return (
-        f"{percent(group)} ({figure(group, 'size', '.0f')}){'*' * (len(group) < 3)}"
-        if group
-        else ""
-    )
+    return f"{percent(group)} ({figure(group, 'size', '.0f')}){star(group)}" if group else ""
 
 
 def errors(group):
@@ -153,7 +153,7 @@ def ablations(group):
     for name in dict.fromkeys(contender.name for contender in group):
         groups = (runs(name, task) for task in tasks)
         cells = (
-            (percent(g, 1), figure(g, "size", ".0f"), figure(g, TEACHER_ERROR, ".3g"))
+            (percent(g, 1) + star(g), figure(g, "size", ".0f"), figure(g, TEACHER_ERROR, ".3g"))
             for g in groups
         )
         yield name, *(cell for triple in cells for cell in triple)
@@ -192,11 +192,26 @@ def distill_speed():
         )
 
 
+def decision_speed():
+    yield "teacher", "size", "C ns", "teacher ns", "times faster", "in a batch ns", "times faster"
+    for teacher, run in recorded("deployment").get("decisions", {}).items():
+        own, single, batched = (run[f"{name}_ns"] for name in ("c", "single", "batched"))
+        cells = (f"{x:,.0f}" for x in (own, single, single / own, batched, batched / own))
+        yield teacher, run["size"], *cells
+
+
+def large_log():
+    yield "rows", "columns", "file MB", "s", "peak GB"
+    if log := recorded("deployment").get("log"):
+        cells = (f"{log[name]:,.0f}" for name in ("rows", "columns", "megabytes", "seconds"))
+        yield *cells, f"{log['gigabytes']:.1f}"
+
+
 TABLES = {
     table.__name__: table
     for table in (
         *(default_recipe, peer_returns, peer_errors, large_tasks, no_budget, fine_tuning),
-        *(fit_speed, scaling, distill_speed),
+        *(fit_speed, scaling, distill_speed, decision_speed, large_log),
     )
 } | {
     "paper_ablations": lambda: ablations(contenders.PAPER_ABLATIONS),

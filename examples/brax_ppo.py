@@ -20,14 +20,7 @@ make_policy, params, _ = ppo.train(
     discounting=0.97,
     run_evals=False,
 )
-agent = make_policy(params, deterministic=True)
-
-
-def teacher(obs):
-    # The agent normalises its own input, and ignores the key when it is deterministic.
-    action, _ = agent(obs, jax.random.key(0))
-    return action
-
+teacher = make_policy(params, deterministic=True)
 
 rules = ox.simplify(ox.distill(jax.random.key(0), env, teacher, ox.ObliqueTree(max_size=15)))
 print(rules, f"size {rules.size}", sep="\n")

@@ -1,7 +1,7 @@
 """Turn a trained deep RL policy into a few linear rules that a person can read."""
 
 from orcaid_jax import envs, teachers
-from orcaid_jax.core.errors import OrcaidError, Status
+from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.run import Run
 from orcaid_jax.explain.plot import plot
 from orcaid_jax.imitation.evaluation import evaluate
@@ -20,6 +20,7 @@ __all__ = [
     "ObliqueTree",
     "Orcaid",
     "OrcaidError",
+    "OrcaidWarning",
     "Paper",
     "Report",
     "RuleSet",

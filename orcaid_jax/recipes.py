@@ -1,5 +1,6 @@
 """The entry points that put a student and a method together."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,19 +8,25 @@ from typing import Any
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.policy import Policy, as_policy
+from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.envs import make
+from orcaid_jax.imitation.collect import Batching
+from orcaid_jax.imitation.held_out import fit_and_test
 from orcaid_jax.imitation.loop import Problem, Progress, run_loop
 from orcaid_jax.imitation.method import Method
 from orcaid_jax.imitation.offline import as_dataset, fit_once
 from orcaid_jax.imitation.orcaid import Orcaid
 from orcaid_jax.imitation.paper import Paper
+from orcaid_jax.io.logs import read_log
 from orcaid_jax.students import ObliqueTree
+from orcaid_jax.teachers.adoption import adopt, loaded
+from orcaid_jax.teachers.doubts import warn_if_far_below
 
 # The ORCAID paper's Table 24 (steps, clusters, samples, noise, max_mse), and Table 25's depth.
 _PAPER_SETTINGS = {
@@ -52,7 +59,8 @@ def distill(
     Args:
         key: Picks all that is random.
         env: An environment, or anything that `ox.envs.make` takes.
-        teacher: Any function from one observation to one action.
+        teacher: Any function from one observation to one action, a brax inference function, or a
+            Stable-Baselines3 model.
         student: What to fit. `ObliqueTree()` by default.
         method: How to gather data and choose among models. `Orcaid()` by default.
         progress: Called with (rounds done, rounds in all). Python then drives the rounds.
@@ -61,39 +69,55 @@ def distill(
     method = Orcaid() if method is None else method
     if isinstance(method, type) or not isinstance(method, Method):
         raise OrcaidError(f"the method must be an object such as ox.Orcaid(), not {method!r}")
-    teacher = as_policy(teacher, env.spec, "teacher")
-    return run_loop(
-        Problem(key, env, teacher, _checked(student, env.spec), method.checked()), progress
-    )
+    teacher, method = loaded(teacher), method.checked()
+    problem = Problem(key, env, adopt(teacher, env, "teacher"), _checked(student, env.spec), method)
+    run = run_loop(problem, progress)
+    batching = Batching.of(env, method)
+    warn_if_far_below(teacher, run.teacher_return, batching.episodes * batching.sets)
+    return run
 
 
 def fit(
     key: PRNGKeyArray,
-    obs: Float[ArrayLike, "N F"],
-    actions: Float[ArrayLike, "N A"],
+    obs: Float[ArrayLike, "N F"] | PathLike,
+    actions: Float[ArrayLike, "N A"] | Sequence[str] | None = None,
     student: Student | None = None,
     *,
     feature_names: Sequence[str] | None = None,
     action_names: Sequence[str] | None = None,
-    action_bounds: Bounds = UNBOUNDED,
+    action_bounds: Bounds | None = None,
+    exclude: Sequence[str] = (),
 ) -> Tree:
-    """Fit a student to arrays of observations and actions. Works under `jit` and `vmap`.
+    """Fit a student to arrays, which works under `jit` and `vmap`, or to a log.
+
+    A log's fit leaves out a fifth of the rows, and the result's `held_out` has the error on them.
 
     Args:
         key: Picks all that is random.
-        obs: One row for each state.
-        actions: One row, or one number, for each state.
+        obs: One row for each state; or the path of a CSV or .npz log.
+        actions: One row, or one number, for each state; or the names of a log's action columns.
         student: What to fit. `ObliqueTree()` by default.
-        feature_names: A name for each column of `obs`.
-        action_names: A name for each column of `actions`.
+        feature_names: A name for each feature. By default a log's own, or x0, x1, ...
+        action_names: A name for each action.
         action_bounds: (low, high), each one number or one for each action. Actions are clipped.
+            By default arrays have none, and a log has those at which its actions saturate.
+        exclude: The names of a log's columns that are no features.
     """
-    data, spec = as_dataset(obs, actions, feature_names, action_names, action_bounds)
-    student = ObliqueTree() if student is None else student
+    key, student = as_key(key), ObliqueTree() if student is None else student
+    if from_log := isinstance(obs, str | os.PathLike):
+        log = read_log(obs, actions, exclude)  # type: ignore[arg-type]
+        obs, actions = log.obs, log.actions
+        feature_names = log.feature_names if feature_names is None else feature_names
+        action_names = log.action_names if action_names is None else action_names
+        action_bounds = log.saturation if action_bounds is None else action_bounds
+    elif exclude:
+        raise OrcaidError("exclude names columns of a log; with arrays, leave the columns out")
+    bounds = UNBOUNDED if action_bounds is None else action_bounds
+    data, spec = as_dataset(obs, actions, feature_names, action_names, bounds)  # type: ignore[arg-type]
     if isinstance(student, ObliqueTree) and student.max_features is None:
         student = replace(student, max_features=len(spec.features))  # one fit can afford them all
     student = _checked(student, spec)
-    return fit_once(as_key(key), data, student, student.blank(spec))
+    return (fit_and_test if from_log else fit_once)(key, data, student, student.blank(spec))
 
 
 def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:

@@ -65,12 +65,36 @@ def test_the_papers_recipe_in_gymnasium_within_a_size(orcaid, tmp_path):
     assert "<svg" in (tmp_path / "curve.svg").read_text()
 
 
+def test_a_spreadsheets_log_becomes_rules(orcaid, tmp_path):
+    rows = (f"9:{i};{i % 7},5;{3 * (i % 7)},5\n" for i in range(50))
+    (tmp_path / "log.csv").write_text("Night shift;;\nTime;level;Valve\n" + "".join(rows))
+    options = ["--actions", "valve", "--exclude", "time", "--max-depth", "0"]
+    result = orcaid("fit", "log.csv", *options, "--out", "rules.json")
+    assert "Valve = 3 * level - 1\n" in result.stdout, result.stderr
+    assert "held-out error    Valve: root mean square 0," in result.stdout
+    assert ox.load(tmp_path / "rules.json").spec.feature_names == ("level",)
+
+
+def test_the_users_own_task_is_found_in_the_current_folder(orcaid, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import gymnasium\n"
+        "def make(name, horizon, loud):\n"
+        "    assert loud is False\n"
+        "    return gymnasium.make(name, max_episode_steps=horizon)\n"
+    )
+    arguments = ["--env-arg=name=Pendulum-v1", "--env-arg=horizon=1", "--env-arg=loud=False"]
+    rules = RULES.replace("rules_v1", "pendulum")
+    result = orcaid("evaluate", rules, "--env", "mine:make", *arguments, "--json")
+    assert -17 < json.loads(result.stdout)["return"] < 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["show", "missing.json"], "missing.json: No such file"),
         (["evaluate", RULES, *PENDULUM], "3 features and give 2 actions"),
         (["export", RULES, RULES], "would destroy"),
+        (["fit", "log.csv", "--actions", "u", "--out", "log.csv"], "would destroy"),
         (["finetune", RULES, *PENDULUM, "--out", RULES], "would destroy"),
         (["distill", *PENDULUM, "--teacher", "x", "--out", "r.json", "--plot", "c.gif"], "suffix"),
         (["distill", *PENDULUM, "--teacher", "pendulum", "--out", "no/r.json"], "no folder"),

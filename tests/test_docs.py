@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import jax
 import pytest
 
 import orcaid_jax as ox
@@ -19,6 +20,23 @@ def test_the_readme_code_runs(tmp_path, monkeypatch, capsys):
     assert rules.size <= 30
     assert str(rules) in capsys.readouterr().out
     assert -2 <= runpy.run_path("policy.py")["act"]([1, 0, 0])[0] <= 2
+
+
+TEACHER_EXAMPLES = re.findall(
+    r"```python\n(import .*?)```", (ROOT / "docs" / "teachers.md").read_text(), re.DOTALL
+)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:torch", "ignore::FutureWarning")
+@pytest.mark.parametrize("code", TEACHER_EXAMPLES, ids=lambda code: code.split()[1])
+def test_each_familys_example_makes_a_teacher(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code, names := {"jax": jax, "ox": ox})
+    env = ox.envs.make("gymnax:Pendulum-v1", horizon=20)
+    report = ox.evaluate(
+        jax.random.key(0), env, lambda obs: 0.0, teacher=names["teacher"], episodes=2
+    )
+    assert 0 < report.error_on_teacher_states <= 1
 
 
 @pytest.mark.slow

@@ -3,9 +3,6 @@
 import json
 import os
 import runpy
-import subprocess
-import sys
-from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -14,7 +11,6 @@ import pytest
 from support import act, random_tree
 
 import orcaid_jax as ox
-from orcaid_jax.core.spec import Spec, variables
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "rules_v1.json"
 
@@ -58,8 +54,9 @@ def test_a_file_saved_by_a_windows_editor_opens(encoding, tmp_path):
         ('"at_most": 0.5', '"at_most": 0.5, "at_most": 1', "'at_most' occurs 2 times"),
         ('"at_most": 0.5', '"at_most": 0.5, "at_least": 0', "conditions.c2.at_least"),
         ('{"contact": 1.0}', '{"contacts": 1.0}', "no feature named 'contacts'"),
-        ('["not c2"]', '["not c9"]', "no condition named 'c9'"),
+        ('["not c2"]', '["not c9"]', "rules.2.when: there is no condition named 'c9'"),
         ('["not c2"]', '["not c2", "c2"]', "one condition twice"),
+        ('"c2": {', '"not c2": {', "cannot start with 'not '"),
         ('"name": "brake"', '"name": "horn"', "expected the actions"),
         ("\n}", "", "not valid JSON"),
     ],
@@ -82,19 +79,27 @@ def test_an_interrupted_write_leaves_the_old_file(write, tmp_path, monkeypatch):
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("old.py", "old")]
 
 
-def test_the_module_needs_no_packages_and_names_stay_text(tmp_path):
-    names = ['"""; raise SystemExit(3) #', "{x} θ\\", "coding: rot13"]
-    rules = ox.load(VERSION_1)
-    spec = Spec(variables("feature", 3, np.array(names)), rules.spec.actions)
-    ox.export(replace(rules, spec=spec), tmp_path / "policy.py")
-    program = (
-        "import json; exec(open('policy.py', 'rb').read());"
-        "print(json.dumps([FEATURES, act([1, 0, 0]), act([1, float('nan'), 0])]))"
-    )
-    output = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], cwd=tmp_path)
-    features, action, refused = json.loads(output)
-    assert (features, action) == (names, [0.5, -3])
-    assert np.isnan(refused).all()
+def test_a_rule_written_by_hand_needs_no_share_or_zeros(tmp_path):
+    document = json.loads(VERSION_1.read_text())
+    then = {"force": {"offset": 0.75}, "brake": {"weights": {"speed": 2}}}
+    document["rules"].insert(0, {"when": [["not c2"]], "then": then})
+    (tmp_path / "rules.json").write_text(json.dumps(document))
+    ox.save(ox.load(tmp_path / "rules.json"), tmp_path / "rules.json")
+    rules = ox.load(tmp_path / "rules.json")
+    assert "Rule 1\n" in str(rules)
+    np.testing.assert_allclose(act(rules, [[0, -1, 1]]), [[0.75, -2]])
+
+
+def test_a_small_file_that_would_fill_the_memory_is_refused(tmp_path):
+    names = [f"v{i}" for i in range(1024)]
+    document = json.loads(VERSION_1.read_text()) | {
+        "features": [{"name": name} for name in names],
+        "actions": [{"name": name} for name in names],
+        "rules": [{"when": [[]], "then": {name: {} for name in names}}] * 40,
+    }
+    (tmp_path / "rules.json").write_text(json.dumps(document))
+    with pytest.raises(ox.OrcaidError, match="more than the limit"):
+        ox.load(tmp_path / "rules.json")
 
 
 def test_an_unknown_suffix_is_refused(tmp_path):

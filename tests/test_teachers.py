@@ -46,11 +46,11 @@ def test_a_teacher_computes_what_the_format_says(activation, output, tmp_path):
     [
         ({"b1": None}, "no array 'b1'"),
         ({"w1": None, "w2": np.ones((8, 2))}, "no array 'w1'"),
-        ({"w1": np.ones((7, 2))}, r"w1 has shape \(7, 2\)"),
-        ({"b0": np.full(8, np.nan)}, "b0 holds a NaN"),
-        ({"obs_std": np.zeros(3)}, "obs_std must be positive"),
-        ({"activation": "gelu"}, "activation is 'gelu'"),
-        ({"output": "argmax_q"}, "discrete"),
+        ({"w1": np.ones((7, 2))}, r"layer 1 has weights of shape \(7, 2\)"),
+        ({"b0": np.full(8, np.nan)}, "layer 0 holds a NaN"),
+        ({"obs_std": np.zeros(3)}, "positive deviation"),
+        ({"activation": "sine"}, "activation is 'sine'"),
+        ({"low": [0, 0, 0]}, "2 outputs, but bounds for 3"),
         ({"b0": np.array([print], object)}, "plain arrays"),
     ],
 )

@@ -1,26 +1,28 @@
 """Arguments, and how failures reach the user."""
 
 import argparse
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
+from typing import Any
 
 import jax
 import platformdirs
 
 import orcaid_jax as ox
-from orcaid_jax.cli import commands
-
-_ENV_HELP = "gymnax:NAME, brax:NAME or gymnasium:NAME"
-_TEACHER_HELP = f"an .npz file, or a bundled teacher: {', '.join(ox.teachers.BUNDLED)}"
+from orcaid_jax.cli import commands, inputs
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(_parser().parse_args(argv))
+    options = _parser().parse_args(argv)
     _cache_compilations()
     try:
-        arguments.pop("command")(**arguments)
+        inputs.check_outputs(options)
+        with _doubts_as_lines():
+            options.command(options)
         sys.stdout.flush()
     except BrokenPipeError:  # as from `orcaid show rules.json | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -32,6 +34,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("orcaid: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+@contextlib.contextmanager
+def _doubts_as_lines() -> Iterator[None]:
+    """Doubts about the teacher come last, where pages of rules cannot hide them, and once each."""
+    doubts, show = {}, warnings.showwarning
+
+    def keep(message: Any, category: Any, *place: Any, **more: Any) -> None:
+        if issubclass(category, ox.OrcaidWarning):
+            doubts[category] = message
+        else:
+            show(message, category, *place, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = keep
+        yield
+    for doubt in doubts.values():
+        print(doubt, file=sys.stderr)
 
 
 def _cache_compilations() -> None:
@@ -52,21 +72,35 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command)
         return subparser
 
-    demo, distill, evaluate, finetune, show, export = map(
-        add, ["demo", "distill", "evaluate", "finetune", "show", "export"]
+    demo, distill, fit, evaluate, finetune, show, export = map(
+        add, ["demo", "distill", "fit", "evaluate", "finetune", "show", "export"]
     )
+    demo.set_defaults(episodes=500)
     for command in evaluate, finetune, show, export:
         command.add_argument("rules", help="a rule file, such as rules.json")
     for command in distill, evaluate, finetune:
-        command.add_argument("--env", required=True, help=_ENV_HELP)
-        command.add_argument("--teacher", required=command is distill, help=_TEACHER_HELP)
+        inputs.add_task(command, names=command is distill)
+        inputs.add_teacher(command, required=command is distill)
         command.add_argument("--episodes", type=_episodes, default=100, help="to evaluate on (100)")
-    for command in demo, distill, evaluate, finetune:
+    for command in demo, distill, fit, evaluate, finetune:
         command.add_argument("--seed", type=_seed, default=0, help="picks all that is random (0)")
-    for command in demo, distill, finetune:
+    for command in demo, distill, fit, finetune:
         command.add_argument("--out", required=command is not demo, help="the rule file to write")
-    distill.add_argument("--max-size", type=int, help="the size that the rules never exceed")
-    distill.add_argument("--max-depth", type=int, help="the most conditions above a leaf")
+    for command in distill, fit:
+        command.add_argument("--max-size", type=int, help="the size that the rules never exceed")
+        command.add_argument("--max-depth", type=int, help="the most conditions above a leaf")
+    fit.add_argument("log", help="a CSV or .npz file with one row for each step")
+    inputs.add_names(fit, "--actions", "the columns that are actions")
+    inputs.add_names(fit, "--exclude", "columns that are no features, such as the time")
+    inputs.add_names(fit, "--feature-names", "in place of the log's own")
+    inputs.add_names(fit, "--action-names", "in place of the log's own")
+    fit.add_argument(
+        "--action-bounds",
+        nargs=2,
+        type=float,
+        metavar=("LOW", "HIGH"),
+        help="to clip all actions to; by default, where the log's actions saturate",
+    )
     distill.add_argument(
         "--method", choices=["orcaid", "paper"], default="orcaid", help="the recipe (orcaid)"
     )
@@ -78,8 +112,8 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
         help="the most by which the action error on the teacher's states may rise",
     )
-    evaluate.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
-    export.add_argument("out", help="the file to write; .py gives a module with act(obs)")
+    evaluate.add_argument("--json", action="store_true", help="print JSON")
+    export.add_argument("out", help="the file to write: .py, .c, .onnx, .md or .tex")
     return parser
 
 

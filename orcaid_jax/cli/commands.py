@@ -3,148 +3,150 @@
 import contextlib
 import dataclasses
 import json
+import math
 import sys
+from argparse import Namespace
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from typing import Any
 
 import jax
 from tqdm import tqdm
 
 import orcaid_jax as ox
-from orcaid_jax.cli import advice
+from orcaid_jax.cli import advice, inputs
 from orcaid_jax.explain.plot import plot_format
-from orcaid_jax.io.atomic import check_writable
+from orcaid_jax.rules.text import quoted
 
 
-def demo(seed: int, out: str | None) -> None:
+def demo(options: Namespace) -> None:
     """Distil the bundled Pendulum teacher, and print its rules."""
+    env, teacher = ox.envs.make(ox.teachers.BUNDLED["pendulum"]), ox.teachers.load("pendulum")
     # Half the default effort and a shallow tree are plenty for so small a task.
-    recipe = ox.ObliqueTree(max_size=50, max_depth=3), ox.Orcaid(rounds=12, steps=10_000)
-    _distill(ox.envs.make(ox.teachers.BUNDLED["pendulum"]), "pendulum", recipe, out, seed, 500)
+    student, method = ox.ObliqueTree(max_size=50, max_depth=3), ox.Orcaid(rounds=12, steps=10_000)
+    _distill(options, env, teacher, student, method)
 
 
-def distill(
-    env: str,
-    teacher: str,
-    out: str,
-    seed: int,
-    episodes: int,
-    method: str,
-    max_size: int | None,
-    max_depth: int | None,
-    plot: str | None,
-) -> None:
+def distill(options: Namespace) -> None:
     """Turn a teacher into rules, then save, print and evaluate them."""
-    if plot is not None:
-        plot_format(plot)
-        _check_output(plot, teacher, out)
-    task = ox.envs.make(env)
-    student, recipe = (
-        ox.paper_recipe(task) if method == "paper" else (ox.ObliqueTree(), ox.Orcaid())
+    if options.plot is not None:
+        plot_format(options.plot)
+    env, teacher = _task_and_teacher(options)
+    student, method = (
+        ox.paper_recipe(env) if options.method == "paper" else (ox.ObliqueTree(), ox.Orcaid())
     )
-    depth = student.max_depth if max_depth is None else max_depth
-    student = dataclasses.replace(student, max_size=max_size, max_depth=depth)
-    run, report = _distill(task, teacher, (student, recipe), out, seed, episodes)
-    if method == "orcaid" and max_size is None:
+    student = _limited(student, options)
+    run, report = _distill(options, env, teacher, student, method)
+    if options.method == "orcaid" and options.max_size is None:
         print(f"{'chosen as':<18}{advice.why_chosen(run)}", flush=True)
-    if plot is not None:
-        ox.plot(run, plot)
+    if options.plot is not None:
+        ox.plot(run, options.plot)
     if advice.falls_short(report):
-        print(advice.remedies(run, report, student, recipe), file=sys.stderr)
+        print(advice.remedies(run, report, student, method), file=sys.stderr)
 
 
 def _distill(
+    options: Namespace,
     env: ox.envs.Env,
-    teacher: str,
-    recipe: tuple[ox.ObliqueTree, ox.Orcaid | ox.Paper],
-    out: str | None,
-    seed: int,
-    episodes: int,
+    teacher: Any,
+    student: ox.ObliqueTree,
+    method: ox.Orcaid | ox.Paper,
 ) -> tuple[ox.Run, ox.Report]:
-    if out is not None:
-        _check_output(out, teacher)
-    policy = ox.teachers.load(teacher)
-    key = jax.random.key(seed)
+    key = jax.random.key(options.seed)
     with _progress("distilling", "round") as progress:
-        run = ox.distill(key, env, policy, *recipe, progress=progress)
-    rules = ox.simplify(run)
-    if out is not None:
-        ox.save(rules, out)
-    print(rules, _size(rules), sep="\n\n", flush=True)
-    report = ox.evaluate(key, env, rules, teacher=policy, episodes=episodes)
+        run = ox.distill(key, env, teacher, student, method, progress=progress)
+    rules = _publish(ox.simplify(run), options.out)
+    report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     print(report, flush=True)
     return run, report
 
 
-def finetune(
-    rules: str,
-    env: str,
-    teacher: str | None,
-    out: str,
-    seed: int,
-    episodes: int,
-    generations: int,
-    population: int,
-    max_error_rise: float | None,
-) -> None:
+def fit(options: Namespace) -> None:
+    """Fit rules to a log, with no teacher or simulator, and report the error on held-out rows."""
+    print("fitting; the first time for each shape of log also compiles", file=sys.stderr)
+    tree: Any = ox.fit(
+        jax.random.key(options.seed),
+        options.log,
+        options.actions,
+        _limited(ox.ObliqueTree(), options),
+        feature_names=options.feature_names,
+        action_names=options.action_names,
+        action_bounds=options.action_bounds,
+        exclude=options.exclude or (),
+    )
+    rules = _publish(ox.simplify(tree), options.out)
+    rows, errors, shares = jax.device_get(tree.held_out)
+    print(f"{'features':<18}{', '.join(map(quoted, rules.spec.feature_names))}")
+    print(f"{'held-out rows':<18}{rows}")
+    for name, error, share in zip(rules.spec.action_names, errors, shares, strict=True):
+        explained = f", R^2 {share:.4f}" * (not math.isnan(share))
+        print(f"{'held-out error':<18}{quoted(name)}: root mean square {error:.3g}{explained}")
+
+
+def finetune(options: Namespace) -> None:
     """Raise the return of saved rules by evolution. They then explain the teacher less well."""
-    _check_output(out, rules, teacher)
-    loaded = ox.load(rules)
+    rules, (env, teacher) = ox.load(options.rules), _task_and_teacher(options)
     with _progress("fine-tuning", "generation") as progress:
         tuned = ox.finetune(
-            jax.random.key(seed),
+            jax.random.key(options.seed),
             env,
-            loaded,
-            None if teacher is None else ox.teachers.load(teacher),
-            max_error_rise=max_error_rise,
-            generations=generations,
-            population=population,
-            episodes=episodes,
+            rules,
+            teacher,
+            max_error_rise=options.max_error_rise,
+            generations=options.generations,
+            population=options.population,
+            episodes=options.episodes,
             progress=progress,
         )
-    ox.save(tuned.rules, out)
-    print(tuned.rules, _size(tuned.rules), tuned, sep="\n\n", flush=True)
-    if tuned.rules is loaded:
+    _publish(tuned.rules, options.out)
+    print(f"\n{tuned}", flush=True)
+    if tuned.rules is rules:
         print("Nothing better was found, so the rules are unchanged.", file=sys.stderr)
     elif tuned.after.mean_return <= tuned.before.mean_return:
         print("The gain does not show on these episodes. Try more --episodes.", file=sys.stderr)
 
 
-def evaluate(
-    rules: str, env: str, teacher: str | None, episodes: int, seed: int, as_json: bool
-) -> None:
+def evaluate(options: Namespace) -> None:
     """Play saved rules on fresh episodes, and compare them with a teacher."""
-    loaded = ox.load(rules)
-    policy = None if teacher is None else ox.teachers.load(teacher)
-    report = ox.evaluate(jax.random.key(seed), env, loaded, teacher=policy, episodes=episodes)
-    if as_json:
-        print(json.dumps({"size": loaded.size, "rules": len(loaded)} | report.as_dict(), indent=2))
+    rules, (env, teacher) = ox.load(options.rules), _task_and_teacher(options)
+    key = jax.random.key(options.seed)
+    report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
+    if options.json:
+        print(json.dumps({"size": rules.size, "rules": len(rules)} | report.as_dict(), indent=2))
     else:
-        print(_size(loaded), report, sep="\n", flush=True)
+        print(_size(rules), report, sep="\n", flush=True)
         if advice.falls_short(report):
             print(advice.SHORTFALL, advice.CHECK_THE_TASK, file=sys.stderr)
 
 
-def show(rules: str) -> None:
+def show(options: Namespace) -> None:
     """Print saved rules."""
-    loaded = ox.load(rules)
-    print(loaded, _size(loaded), sep="\n\n")
+    _publish(ox.load(options.rules), None)
 
 
-def export(rules: str, out: str) -> None:
-    """Write saved rules as a program."""
-    _check_output(out, rules)
-    ox.export(ox.load(rules), out)
+def export(options: Namespace) -> None:
+    """Write saved rules as a program, a model or a page."""
+    ox.export(ox.load(options.rules), options.out)
+
+
+def _task_and_teacher(options: Namespace) -> tuple[ox.envs.Env, ox.teachers.Teacher | None]:
+    env = inputs.task(options)
+    return env, inputs.teacher(options, env)
+
+
+def _limited(student: ox.ObliqueTree, options: Namespace) -> ox.ObliqueTree:
+    depth = student.max_depth if options.max_depth is None else options.max_depth
+    return dataclasses.replace(student, max_size=options.max_size, max_depth=depth)
+
+
+def _publish(rules: ox.RuleSet, out: str | None) -> ox.RuleSet:
+    if out is not None:
+        ox.save(rules, out)
+    print(rules, _size(rules), sep="\n\n", flush=True)
+    return rules
 
 
 def _size(rules: ox.RuleSet) -> str:
     return f"{'size':<18}{rules.size} in {len(rules)} rule{'s' * (len(rules) != 1)}"
-
-
-def _check_output(out: str, *others: str | None) -> None:
-    for other in filter(None, others):
-        if check_writable(out) == Path(other).resolve():
-            raise ox.OrcaidError(f"writing {out} would destroy {other}; choose another file")
 
 
 @contextlib.contextmanager

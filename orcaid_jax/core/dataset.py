@@ -1,5 +1,6 @@
 """Labelled states, in arrays of fixed capacity."""
 
+from dataclasses import replace
 from typing import Self
 
 import jax
@@ -8,6 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from orcaid_jax.core.pytree import pytree
 from orcaid_jax.core.spec import Spec
+
+MAX_ROWS = 20_000_000
 
 
 @pytree
@@ -26,6 +29,11 @@ class Dataset:
     @property
     def count(self) -> Int[Array, ""]:
         return jnp.sum(self.weight > 0, dtype=jnp.int32)
+
+    def for_student(self, spec: Spec) -> Self:
+        """Excluded features become constant, and no fit gives a constant any weight."""
+        hidden = jnp.array([name in spec.excluded for name in spec.feature_names])
+        return replace(self, obs=jnp.where(hidden, 0, self.obs)) if spec.excluded else self
 
     def append(self, rows: "Dataset") -> Self:
         """Write the real rows after this set's own, which come first. Any overflow is dropped."""

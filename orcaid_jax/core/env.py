@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
 
+from orcaid_jax.core.layout import Layout
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
 
@@ -23,6 +24,11 @@ class Env(ABC):
     spec: Spec = static()
     horizon: int = static()  # episodes are truncated after this many steps
     task: str | None = static()  # which of the paper's nine tasks this is, if any
+    layout: Layout | None = static()  # None if the observation is one array of numbers
+
+    def flatten(self, xp: Any, obs: Any) -> Any:
+        """The simulator's own observation as features. `xp` is NumPy or jax.numpy."""
+        return xp.asarray(obs).ravel() if self.layout is None else self.layout.flatten(xp, obs)
 
     @property
     def lanes(self) -> int | None:

@@ -11,6 +11,10 @@ class OrcaidError(ValueError):
     """A fault in what the user supplied. The message names the cause."""
 
 
+class OrcaidWarning(UserWarning):
+    """A sign that the teacher is not the agent that the user means."""
+
+
 class Status(enum.IntEnum):
     """What went wrong first in a compiled program, which cannot raise."""
 

@@ -14,6 +14,7 @@ from orcaid_jax.core.errors import OrcaidError
 MAX_WIDTH = 1024
 # Simulators write "no bound" as the largest float32 as often as infinity.
 _NO_BOUND = 1e30
+_LISTED = 30  # names, in a message
 
 Bounds = tuple[ArrayLike | Sequence[float], ArrayLike | Sequence[float]]
 UNBOUNDED = (-math.inf, math.inf)
@@ -35,10 +36,17 @@ class Spec:
 
     features: tuple[Variable, ...]
     actions: tuple[Variable, ...]
+    excluded: frozenset[str] = frozenset()  # features that the teacher sees, and no student
 
     def __post_init__(self) -> None:
         _check("feature", self.features)
         _check("action", self.actions)
+        if unknown := self.excluded - set(self.feature_names):
+            raise OrcaidError(
+                f"there is no feature {min(unknown)!r} to exclude; {choices(self.feature_names)}"
+            )
+        if len(self.excluded) == len(self.features):
+            raise OrcaidError("every feature is excluded; leave at least one for the rules")
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -78,6 +86,12 @@ class Spec:
                 f"not an array of shape {obs.shape}"
             )
         return obs
+
+
+def choices(names: Sequence[str]) -> str:
+    return f"the names are {', '.join(map(repr, names[:_LISTED]))}" + ", ..." * (
+        len(names) > _LISTED
+    )
 
 
 def shortest_decimal(number: float) -> float:

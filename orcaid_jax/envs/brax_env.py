@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from brax import envs
 from brax.envs.wrappers import training
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.layout import Layout, Part
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.core.spec import UNBOUNDED
-from orcaid_jax.envs.tasks import BRAX_REACHER, describe, known_task, unsupported, within_limit
+from orcaid_jax.core.spec import UNBOUNDED, Spec, variables
+from orcaid_jax.envs.tasks import BRAX_REACHER, describe, known_task, within_limit
 
 _DEFAULT_HORIZON = 1000  # as in brax.envs.create
 
@@ -35,11 +37,11 @@ class BraxEnv(Env):
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
         # brax's wrappers read a batch shape off raw keys, and fail on typed ones.
         state = self.simulator.reset(jax.random.bits(key, (2,), "uint32"))
-        return state, state.obs.ravel()
+        return state, self.flatten(jnp, state.obs)
 
     def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
         state = self.simulator.step(state, action)
-        return Step(state, state.obs.ravel(), state.reward, state.done > 0)
+        return Step(state, self.flatten(jnp, state.obs), state.reward, state.done > 0)
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
@@ -53,8 +55,6 @@ def from_object(simulator: Any, horizon: int | None) -> Env:
     if any(isinstance(wrapper, training.VmapWrapper) for wrapper in wrappers):
         raise OrcaidError("this brax environment is batched; create it without batch_size")
     obs = jax.eval_shape(simulator.reset, jax.random.PRNGKey(0)).obs
-    if not isinstance(obs, jax.ShapeDtypeStruct):
-        raise unsupported("observations", obs)
     limits = [
         -(-wrapper.episode_length // wrapper.action_repeat)
         for wrapper in wrappers
@@ -63,11 +63,23 @@ def from_object(simulator: Any, horizon: int | None) -> Env:
     # Anyone else's subclass or wrapper may have changed what the features mean.
     stock = all(type(p).__module__.startswith("brax.") for p in [*wrappers, simulator.unwrapped])
     task = known_task(type(simulator.unwrapped).__name__) if stock else None
-    layout = BRAX_REACHER if task == "Reacher" else None
-    spec = describe(task, (obs.size, simulator.action_size), UNBOUNDED, (-1, 1), layout)
+    spec, layout = _describe(task, obs, simulator.action_size)
     horizon = within_limit(horizon, min(limits)) if limits else horizon or _DEFAULT_HORIZON
     values = [value for part in [*wrappers, simulator.unwrapped] for value in vars(part).values()]
-    return BraxEnv(spec, horizon, task, simulator, _Attributes(tuple(map(id, values)), values))
+    attributes = _Attributes(tuple(map(id, values)), values)
+    return BraxEnv(spec, horizon, task, layout, simulator, attributes)
+
+
+def _describe(task: str | None, obs: Any, actions: int) -> tuple[Spec, Layout | None]:
+    if isinstance(obs, jax.ShapeDtypeStruct):
+        names = BRAX_REACHER if task == "Reacher" else None
+        return describe(task, (obs.size, actions), UNBOUNDED, (-1, 1), names), None
+    parts = (
+        Part.of_numbers(tuple(step.key for step in path), array.shape, UNBOUNDED)
+        for path, array in jax.tree.leaves_with_path(obs)
+    )
+    layout = Layout(tuple(parts))
+    return Spec(layout.features, variables("action", actions, bounds=(-1, 1))), layout
 
 
 def _make(name: str, **options: Any) -> Any:

@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-import importlib
+import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -12,12 +12,17 @@ import jax
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.files import optional_import
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec, variables
 from orcaid_jax.envs.tasks import within_limit
 
 _LIBRARIES = ("gymnax", "brax", "gymnasium")
 MAX_HORIZON = 100_000
+_NAMING = (
+    "start it with its library, as in gymnax:Pendulum-v1, brax:hopper or gymnasium:Hopper-v4, "
+    "or give module:factory, as in tank:make for the function make in tank.py"
+)
 
 
 @jax.ensure_compile_time_eval()  # a simulator built under `jit` would otherwise hold tracers
@@ -27,30 +32,36 @@ def make(
     feature_names: Sequence[str] | None = None,
     action_names: Sequence[str] | None = None,
     binary: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
     horizon: int | None = None,
+    arguments: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Env:
     """Make an environment.
 
     Args:
-        source: "gymnax:NAME", "brax:NAME", "gymnasium:NAME", or an environment object of one of
-            these libraries. A gymnax environment may come as the pair `(env, params)`.
+        source: "gymnax:NAME", "brax:NAME" or "gymnasium:NAME"; an environment object of one of
+            these libraries; or "module:factory", a function or class that returns one. A gymnax
+            environment may come as the pair `(env, params)`.
         feature_names: One name for each entry of the observation.
         action_names: One name for each entry of the action.
         binary: The names of the features that are always 0 or 1.
+        exclude: The names of features that the rules may not use. The teacher still sees them.
         horizon: The most steps in an episode. By default, the task's own limit.
-        **options: With a name: gymnax parameters, or arguments of the brax or Gymnasium task.
+        arguments: More `options`, for those that share a name with an argument above.
+        **options: With a name: gymnax parameters, or arguments of the task or the factory.
     """
     if horizon is not None:
         check_count("horizon", horizon, 1, MAX_HORIZON)
+    options |= arguments or {}
     if isinstance(source, str):
         library, _, name = source.partition(":")
-        if library not in _LIBRARIES or not name:
-            raise OrcaidError(
-                f"cannot read the environment name {source!r}; start it with its library, as in "
-                "gymnax:Pendulum-v1, brax:hopper or gymnasium:Hopper-v4"
-            )
-        env = _adapter(library).from_name(name, horizon, options)
+        if not name:
+            raise OrcaidError(f"cannot read the environment name {source!r}; {_NAMING}")
+        if library in _LIBRARIES:
+            env = _adapter(library).from_name(name, horizon, options)
+        else:
+            env = _from_factory(source, horizon, options)
     elif options:
         raise OrcaidError(f"{next(iter(options))}= needs an environment name, not an object")
     elif isinstance(source, Env):
@@ -58,18 +69,35 @@ def make(
     else:
         env = _adapter(_library_of(source)).from_object(source, horizon)
     check_count("the environment's horizon", env.horizon, 1, MAX_HORIZON)
-    return dataclasses.replace(env, spec=_renamed(env.spec, feature_names, action_names, binary))
+    spec = _renamed(env.spec, feature_names, action_names, binary)
+    return dataclasses.replace(env, spec=spec if exclude is None else _excluding(spec, exclude))
 
 
 def _adapter(library: str) -> ModuleType:
+    return optional_import(f"orcaid_jax.envs.{library}_env", library)
+
+
+def _from_factory(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
+    with _users_code(f"cannot find {name}", f"; {_NAMING}"):
+        factory = pkgutil.resolve_name(name)
+
+    def build() -> Any:
+        with _users_code(f"cannot make {name}"):
+            return factory(**options)
+
+    first = build()
+    if not isinstance(first, Env) and _library_of(first) == "gymnasium":
+        return _adapter("gymnasium").from_factory(first, build, horizon)
+    return make(first, horizon=horizon)
+
+
+@contextlib.contextmanager
+def _users_code(failure: str, advice: str = "") -> Iterator[None]:
     try:
-        # Simulators print when imported, and standard output is for results.
-        with contextlib.redirect_stdout(sys.stderr):
-            return importlib.import_module(f"orcaid_jax.envs.{library}_env")
-    except ModuleNotFoundError as error:
-        raise OrcaidError(
-            f"{error.name} is not installed; install orcaid_jax with its [{library}] extra"
-        ) from error
+        with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
+            yield
+    except Exception as error:
+        raise OrcaidError(f"{failure} ({type(error).__name__}: {error}){advice}") from error
 
 
 def _library_of(source: Any) -> str:
@@ -92,7 +120,20 @@ def _renamed(
     actions = spec.action_names if action_names is None else action_names
     if binary is None:
         binary = [name for name, old in zip(features, spec.features, strict=False) if old.binary]
+    pairs = zip(features, spec.feature_names, strict=False)
     return Spec(
         variables("feature", len(spec.features), features, tuple(spec.feature_bounds), binary),
         variables("action", len(spec.actions), actions, tuple(spec.action_bounds)),
+        frozenset(name for name, old in pairs if old in spec.excluded),
     )
+
+
+def _excluding(spec: Spec, names: Sequence[str]) -> Spec:
+    """A name is a feature's, or that of an entry of a dict, which stands for all its features."""
+    if isinstance(names, str):
+        raise OrcaidError(f"exclude must be a list of names, not {names!r}")
+    excluded = set(spec.excluded)
+    for name in names:
+        starts = tuple(f"{name}{mark}" for mark in "[.=") * (name not in spec.feature_names)
+        excluded.update([f for f in spec.feature_names if f.startswith(starts)] or [name])
+    return dataclasses.replace(spec, excluded=frozenset(excluded))

@@ -1,9 +1,8 @@
 """Gymnasium environments, which run on the host."""
 
 import itertools
-import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
@@ -14,7 +13,8 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.envs.tasks import describe, known_task, unsupported, within_limit
+from orcaid_jax.envs.spaces import describe_spaces
+from orcaid_jax.envs.tasks import known_task, within_limit
 
 _COPIES = 16
 _ASSUMED_HORIZON = 1000
@@ -35,7 +35,7 @@ class GymnasiumEnv(Env):
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[np.ndarray, "F"]]:
         simulator = next(self.simulators)
         obs, _ = simulator.reset(seed=int(jax.random.bits(key, (), "uint32")))
-        return (simulator, 0), np.ravel(obs)
+        return (simulator, 0), self.flatten(np, obs)
 
     def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
         simulator, steps = state[0], state[1] + 1
@@ -47,9 +47,9 @@ class GymnasiumEnv(Env):
         if not done and steps == self.horizon == self.assumed_horizon:
             raise OrcaidError(
                 f"the environment states no time limit, and an episode passed {steps} steps; "
-                "give one with ox.envs.make(env, horizon=...)"
+                "give one with --horizon, or ox.envs.make(env, horizon=...)"
             )
-        return Step((simulator, steps), np.ravel(obs), reward, done)
+        return Step((simulator, steps), self.flatten(np, obs), reward, done)
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
@@ -68,6 +68,14 @@ def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
     return _adapt(simulators, horizon)
 
 
+def from_factory(first: Any, another: Callable[[], Any], horizon: int | None) -> Env:
+    simulators = [first, *(another() for _ in range(_COPIES - 1))]
+    # A factory may hand out one simulator again and again, which can play one episode at a time.
+    distinct = len({id(simulator.unwrapped) for simulator in simulators}) == _COPIES
+    apart = distinct and isinstance(first, gymnasium.Env)
+    return _adapt(simulators, horizon) if apart else from_object(first, horizon)
+
+
 def from_object(simulator: Any, horizon: int | None) -> Env:
     if not isinstance(simulator, gymnasium.Env):
         raise OrcaidError(f"pass one Gymnasium environment, not a {type(simulator).__name__}")
@@ -77,20 +85,16 @@ def from_object(simulator: Any, horizon: int | None) -> Env:
 
 def _adapt(simulators: list[gymnasium.Env], horizon: int | None) -> Env:
     first = simulators[0]
-    seen, taken = first.observation_space, first.action_space
-    if not isinstance(taken, gymnasium.spaces.Box) or taken.dtype.kind != "f":  # type: ignore[union-attr]
-        raise unsupported("actions", taken)
-    if not isinstance(seen, gymnasium.spaces.Box):
-        raise unsupported("observations", seen)
     layers = _layers(first)
     limits = [w._max_episode_steps for w in layers if isinstance(w, gymnasium.wrappers.TimeLimit)]
     horizon = within_limit(horizon, min(limits)) if limits else horizon
     task = _task(layers)
-    widths = math.prod(seen.shape), math.prod(taken.shape)
+    spec, layout = describe_spaces(task, first.observation_space, first.action_space)
     return GymnasiumEnv(
-        describe(task, widths, (seen.low, seen.high), (taken.low, taken.high)),
+        spec,
         horizon or _ASSUMED_HORIZON,
         task,
+        layout,
         itertools.cycle(simulators),
         len(simulators),
         None if horizon else _ASSUMED_HORIZON,

@@ -1,20 +1,18 @@
 """gymnax environments."""
 
 import functools
-import math
 from typing import Any
 
 import gymnax
 import jax
 import jax.numpy as jnp
-from gymnax.environments import spaces
 from gymnax.environments.classic_control import ContinuousMountainCar, Pendulum
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.pytree import is_traced, pytree, static
-from orcaid_jax.envs.tasks import describe, unsupported
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.envs.spaces import describe_spaces
 
 
 class _WalledMountainCar(ContinuousMountainCar):
@@ -42,7 +40,7 @@ class GymnaxEnv(Env):
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
         key, reset_key = jax.random.split(key)
         obs, state = self.simulator.reset(reset_key, self.params)
-        return (key, state), obs.ravel()
+        return (key, state), self.flatten(jnp, obs)
 
     def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
         key, step_key = jax.random.split(state[0])
@@ -52,8 +50,9 @@ class GymnaxEnv(Env):
             step_key, state[1], action, self.params
         )
         # The reset must not hide a NaN in an episode's last observation.
-        obs = jnp.where(jnp.isfinite(info.get("final_observation", obs)).all(), obs, jnp.nan)
-        return Step((key, inner), obs.ravel(), reward, jnp.array(ends).any())
+        obs, last = (self.flatten(jnp, x) for x in (obs, info.get("final_observation", obs)))
+        obs = jnp.where(jnp.isfinite(last).all(), obs, jnp.nan)
+        return Step((key, inner), obs, reward, jnp.array(ends).any())
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
@@ -72,14 +71,12 @@ def from_object(source: Any, horizon: int | None) -> Env:
     if horizon is not None:
         params = params.replace(max_steps_in_episode=horizon)
     seen, taken = simulator.observation_space(params), simulator.action_space(params)
-    for what, space in ("actions", taken), ("observations", seen):
-        if not isinstance(space, spaces.Box):
-            raise unsupported(what, space)
-    if is_traced([params.max_steps_in_episode, seen.low, seen.high, taken.low, taken.high]):
-        raise OrcaidError("the time limit or bounds are traced; call ox.envs.make outside jit")
     task = _TASKS.get(type(simulator))
-    widths = math.prod(seen.shape), math.prod(taken.shape)
-    spec = describe(task, widths, (seen.low, seen.high), (taken.low, taken.high))
-    return GymnaxEnv(
-        spec, int(params.max_steps_in_episode), task, simulator, tuple(taken.shape), params
-    )
+    try:
+        spec, layout = describe_spaces(task, seen, taken)
+        steps = int(params.max_steps_in_episode)
+    except jax.errors.JAXTypeError as error:
+        raise OrcaidError(
+            "the time limit or bounds are traced; call ox.envs.make outside jit"
+        ) from error
+    return GymnaxEnv(spec, steps, task, layout, simulator, tuple(taken.shape), params)

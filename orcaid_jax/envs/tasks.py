@@ -75,13 +75,6 @@ def describe(
     )
 
 
-def unsupported(what: str, found: object) -> OrcaidError:
-    return OrcaidError(
-        f"the environment's {what} are {type(found).__name__}; "
-        f"only continuous {what} in one array (a Box space) are supported"
-    )
-
-
 def within_limit(horizon: int | None, limit: int) -> int:
     """The horizon of an environment that ends its episodes itself, after `limit` steps."""
     if horizon is not None and horizon > limit:

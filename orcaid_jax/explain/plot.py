@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.run import Run
-from orcaid_jax.io.atomic import PathLike, check_writable, write_bytes
+from orcaid_jax.io.atomic import check_writable, write_bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -34,10 +34,10 @@ class Habitat(NamedTuple):
         return cls(Extent.of(states, spec), mean_and_std(states.obs, states.weight)[1])
 
     def without_lost(self, states: Dataset, ended_early: Bool[ArrayLike, ""]) -> Dataset:
-        low, high, binary = self.seen
+        low, high, whole = self.seen
         slack = jnp.where(ended_early, jnp.float32(_FALLING_REACH), _REACH) * (high - low)
         within = (states.obs >= low - slack) & (states.obs <= high + slack)
-        near = jnp.all(within | binary | (self.std == 0), axis=1)
+        near = jnp.all(within | whole | (self.std == 0), axis=1)
         return replace(states, weight=states.weight * near)
 
 
@@ -62,7 +62,7 @@ def aggregate(
     draw_key, noise_key = jax.random.split(key)
     rows, count = packed_rows(states.weight > 0)
     drawn = jnp.where(first & (slots < count), slots, indices_below(draw_key, count, (steps,)))
-    seen = habitat.seen._replace(binary=habitat.seen.binary & Extent.of(states, spec).binary)
+    seen = habitat.seen._replace(whole=habitat.seen.whole & Extent.of(states, spec).whole)
     queries = replace(
         states,
         obs=perturb(noise_key, states.obs[rows[drawn]], noise * habitat.std, seen, spec),

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure, raise_on
-from orcaid_jax.core.policy import Policy, act_on_rows, as_policy, either
+from orcaid_jax.core.policy import Policy, act_on_rows, either
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.core.spec import Spec
@@ -18,6 +18,8 @@ from orcaid_jax.envs import make
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.imitation.collect import blame_teacher
 from orcaid_jax.imitation.report import Report
+from orcaid_jax.teachers.adoption import adopt, loaded
+from orcaid_jax.teachers.doubts import warn_if_far_below
 
 _MAX_EPISODES = 100_000
 _BATCH_STEPS = 128_000
@@ -52,8 +54,9 @@ def evaluate(
     check_count("episodes", episodes, 1, _MAX_EPISODES)
     key, env = as_key(key), make(env)
     _check_fit(policy, env)
-    policy = as_policy(policy, env.spec, "policy")
-    teacher = None if teacher is None else as_policy(teacher, env.spec, "teacher")
+    given, given_teacher = loaded(policy), loaded(teacher)
+    policy = adopt(given, env, "policy")
+    teacher = None if teacher is None else adopt(given_teacher, env, "teacher")
     if is_traced((key, policy, teacher)) and not runs_on_device(env, policy, teacher or policy):
         raise OrcaidError("evaluate needs a JAX environment and policies to run under jit or vmap")
 
@@ -69,6 +72,9 @@ def evaluate(
     report = _summarise(own, its, episodes)
     if not is_traced(report):
         raise_on(report.status)
+        warn_if_far_below(given, report.mean_return, episodes)
+        if report.teacher_return is not None:
+            warn_if_far_below(given_teacher, report.teacher_return, episodes)
     return report
 
 

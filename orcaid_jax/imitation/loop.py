@@ -160,7 +160,7 @@ def _update(
     policy = jax.lax.cond(
         stops,
         lambda: replace(take(state.history.policy, leader), status=status),
-        lambda: student.fit(key, data, lesson.start, lesson.stage),
+        lambda: student.fit(key, data.for_student(lesson.start.spec), lesson.start, lesson.stage),
     )
     settled = state.history.replayed[leader] | (method.replays == 0)
     return state._replace(

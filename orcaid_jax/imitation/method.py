@@ -14,9 +14,11 @@ from orcaid_jax.core.student import Stage, Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import extent
 
-MAX_ROWS = 2_000_000
+MAX_STEPS = 2_000_000
 MAX_ROUNDS = 1000
 MAX_EPISODES = 10_000
+# Far larger float32 numbers are whole by rounding alone.
+_LARGEST_CODE = 10_000
 
 
 class Evidence(NamedTuple):
@@ -75,7 +77,7 @@ class Method(Protocol):
 
 
 def check_collection(method: Method) -> None:
-    check_count("steps", method.steps, 1, MAX_ROWS)
+    check_count("steps", method.steps, 1, MAX_STEPS)
     if method.episodes is not None:
         check_count("episodes", method.episodes, 1, MAX_EPISODES)
 
@@ -85,13 +87,14 @@ class Extent(NamedTuple):
 
     low: Float[Array, "F"]
     high: Float[Array, "F"]
-    binary: Bool[Array, "F"]
+    whole: Bool[Array, "F"]  # a flag, a count or a category's code
 
     @classmethod
     def of(cls, states: Dataset, spec: Spec) -> "Extent":
-        flags = (states.obs == 0) | (states.obs == 1) | (states.weight == 0)[:, None]
+        whole = (states.obs == jnp.round(states.obs)) & (jnp.abs(states.obs) <= _LARGEST_CODE)
+        whole |= (states.weight == 0)[:, None]
         declared = jnp.array([feature.binary for feature in spec.features])
-        return cls(*extent(states.obs, states.weight), declared | flags.all(axis=0))
+        return cls(*extent(states.obs, states.weight), declared | whole.all(axis=0))
 
 
 def perturb(
@@ -101,11 +104,11 @@ def perturb(
     seen: Extent,
     spec: Spec,
 ) -> Float[Array, "N F"]:
-    """Add Gaussian noise to continuous features, and round binary ones.
+    """Add Gaussian noise to continuous features, and round whole ones.
 
     Noise stops at the task's bounds, outside which a teacher need not be defined.
     """
     low, high = spec.feature_bounds
     noisy = obs + sigma * jax.random.normal(key, obs.shape, jnp.float32)
     noisy = jnp.clip(noisy, jnp.minimum(low, seen.low), jnp.maximum(high, seen.high))
-    return jnp.where(seen.binary, jnp.round(obs), noisy)
+    return jnp.where(seen.whole, jnp.round(obs), noisy)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.dataset import MAX_ROWS, Dataset
 from orcaid_jax.core.errors import OrcaidError, Status, failure
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Bounds, Spec, variables
@@ -67,6 +67,8 @@ def _as_table(name: str, values: Any) -> Float[Array, "N columns"]:
         raise OrcaidError(f"{name} must be an array of numbers: {error}") from error
     if table.ndim not in (1, 2) or not table.size:
         raise OrcaidError(f"{name} must have one row for each state, not shape {table.shape}")
+    if len(table) > MAX_ROWS:
+        raise OrcaidError(f"{name} has {len(table):,} rows, and the limit is {MAX_ROWS:,}")
     table = table.reshape(len(table), -1)
     if not is_traced(table) and not np.isfinite(table).all():
         row, column = np.argwhere(~np.isfinite(table))[0]

@@ -15,7 +15,7 @@ from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.imitation.method import (
-    MAX_ROWS,
+    MAX_STEPS,
     Evidence,
     Extent,
     Lesson,
@@ -73,7 +73,7 @@ class Paper:
         check_collection(self)
         if self.clusters is not None:
             check_count("clusters", self.clusters, 1, _MAX_CLUSTERS)
-        check_count("samples", self.samples, 4, MAX_ROWS)
+        check_count("samples", self.samples, 4, MAX_STEPS)
         check_count("retries", self.retries, 0, 100)
         return replace(self, noise=as_scalar("noise", self.noise))
 

@@ -12,7 +12,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.pytree import pytree, static, take
-from orcaid_jax.envs.rollout import rollout, runs_on_device
+from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.imitation.collect import label
 from orcaid_jax.imitation.loop import Progress
 from orcaid_jax.improve.nudging import Frame, Nudge
@@ -64,9 +64,8 @@ def evolve_return(
     final_keys = jax.random.split(final_key, _FINAL_TRIALS * _trial_episodes(env))
 
     def visited(policy: Policy) -> Dataset:
-        return label(policy, _sample(sample_key, rollout(final_keys, env, policy), env), env.spec)[
-            0
-        ]
+        states = _sample(sample_key, rollout(final_keys, env, policy), env)
+        return label(policy, states, env.spec)[0]
 
     frame = jax.jit(Frame.of)(rules, free_conditions(rules), visited(rules))
     its_states = None if teacher is None or max_rise is None else visited(teacher)
@@ -83,9 +82,8 @@ def evolve_return(
     if trials.excess[best] > 0 or not _gains(proof_key, env, winner, rules):
         return rules
     states = visited(winner)
-    shares = weighted_mean(jnp.float32(jax.vmap(winner.fires)(states.obs)), states.weight).clip(
-        0, 1
-    )
+    fires = jnp.float32(jax.vmap(winner.fires)(states.obs))
+    shares = weighted_mean(fires, states.weight).clip(0, 1)
     numbers = {name: jnp.asarray(tidy(getattr(winner, name))) for name in Nudge._fields}
     return replace(winner, shares=shares, **numbers)
 
@@ -102,7 +100,7 @@ def _gains(key: PRNGKeyArray, env: Env, new: RuleSet, old: RuleSet) -> bool:
     return bool(gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5)
 
 
-def _sample(key: PRNGKeyArray, episodes: Any, env: Env) -> Dataset:
+def _sample(key: PRNGKeyArray, episodes: Episodes, env: Env) -> Dataset:
     alive = episodes.alive.ravel()
     no_actions = jnp.zeros((len(alive), len(env.spec.actions)), jnp.float32)
     states = Dataset(episodes.obs.reshape(len(alive), -1), no_actions, jnp.float32(alive))

@@ -8,7 +8,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.policy import Policy, as_policy
+from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
@@ -20,6 +20,7 @@ from orcaid_jax.imitation.report import Report
 from orcaid_jax.improve.evolution import evolve_return
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.teachers.adoption import adopt
 
 # Sets the search's start states apart from those of a distillation or evaluation with the same key.
 _SEARCH_STREAM = 0xF17E
@@ -81,7 +82,7 @@ def finetune(
     bound = None if max_error_rise is None else as_scalar("max_error_rise", max_error_rise)
 
     before = evaluate(key, env, rules, teacher=teacher, episodes=episodes)
-    checked = None if teacher is None else as_policy(teacher, env.spec, "teacher")
+    checked = None if teacher is None else adopt(teacher, env, "teacher")
     search_key = jax.random.fold_in(key, _SEARCH_STREAM)
     tuned = evolve_return(search_key, env, rules, checked, bound, generations, population, progress)
     return Tuned(tuned, before, evaluate(key, env, tuned, teacher=teacher, episodes=episodes))

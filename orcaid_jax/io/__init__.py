@@ -1,1 +1,1 @@
-"""Rule files and exporters."""
+"""Rule files, logs and exporters."""

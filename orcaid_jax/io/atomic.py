@@ -6,8 +6,7 @@ import uuid
 from pathlib import Path
 
 from orcaid_jax.core.errors import OrcaidError
-
-PathLike = str | os.PathLike[str]
+from orcaid_jax.core.files import PathLike
 
 
 def check_writable(path: PathLike) -> Path:

@@ -1,20 +1,35 @@
-"""Rules as a program for something that has no JAX."""
+"""Rules as a program for something that has no JAX, or as a page for people."""
 
+from collections.abc import Callable
 from pathlib import Path
 
+import jax
+
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.io.atomic import PathLike, write_text
-from orcaid_jax.io.python_module import as_python
+from orcaid_jax.core.files import PathLike
+from orcaid_jax.io.atomic import write_bytes
+from orcaid_jax.io.to_c import as_c
+from orcaid_jax.io.to_latex import as_latex
+from orcaid_jax.io.to_markdown import as_markdown
+from orcaid_jax.io.to_onnx import as_onnx
+from orcaid_jax.io.to_python import as_python
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 
-_FORMATS = {".py": as_python}
+_FORMATS: dict[str, Callable[[RuleSet], str | bytes]] = {
+    ".py": as_python,
+    ".c": as_c,
+    ".onnx": as_onnx,
+    ".md": as_markdown,
+    ".tex": as_latex,
+}
 
 
 def export(rules: RuleSet, path: PathLike) -> None:
-    """Write rules in the format that the suffix names. A .py module defines `act(obs)`."""
-    rules = simplify(rules)
+    """Write rules in the format that the suffix names: .py, .c, .onnx, .md or .tex."""
+    rules = jax.device_get(simplify(rules))
     suffix = Path(path).suffix.lower()
     if suffix not in _FORMATS:
-        raise OrcaidError(f"cannot export to {path}: the suffix must be {' or '.join(_FORMATS)}")
-    write_text(path, _FORMATS[suffix](rules))
+        raise OrcaidError(f"cannot export to {path}: the suffix must be {', '.join(_FORMATS)}")
+    content = _FORMATS[suffix](rules)
+    write_bytes(path, content.encode() if isinstance(content, str) else content)

@@ -12,8 +12,9 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.spec import Spec, Variable, shortest_decimal
-from orcaid_jax.io.atomic import PathLike, write_text
+from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.spec import Spec, Variable, choices, shortest_decimal
+from orcaid_jax.io.atomic import write_text
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.rules.text import condition_name, literal
@@ -21,7 +22,15 @@ from orcaid_jax.rules.text import condition_name, literal
 FORMAT, VERSION = "orcaid-rules", 1
 _MAX_BYTES = 2**27
 _MAX_ENTRIES = 1024
+_MAX_NUMBERS = 2**25  # with the zeros that a file leaves out
 _LINE_WIDTH = 100
+
+_PLAINER = {
+    "missing": "it is missing",
+    "extra_forbidden": "there is no such key; check its spelling",
+    "model_type": "it should be an object, {...}",
+    "float_type": "it should be a number, with a decimal point and no quotes",
+}
 
 _Number = Annotated[float, Field(ge=-3.4e38, le=3.4e38, allow_inf_nan=False)]
 
@@ -46,12 +55,12 @@ class _Condition(_Part):
 
 
 class _Head(_Part):
-    weights: dict[str, _Number]
-    offset: _Number
+    weights: dict[str, _Number] = {}
+    offset: _Number = 0
 
 
 class _Rule(_Part):
-    share: Annotated[float, Field(ge=0, le=1)]
+    share: Annotated[float, Field(ge=0, le=1)] | None = None
     when: Annotated[list[list[str]], Field(min_length=1, max_length=_MAX_ENTRIES)]
     then: dict[str, _Head]
 
@@ -67,7 +76,8 @@ class _File(_Part):
 
 def save(rules: RuleSet, path: PathLike) -> None:
     """Write rules as JSON. An existing file is replaced whole or not at all."""
-    write_text(path, _layout(_document(simplify(rules)).model_dump(exclude_defaults=True)) + "\n")
+    document = _document(simplify(rules)).model_dump(exclude_unset=True, exclude_none=True)
+    write_text(path, _layout(document) + "\n")
 
 
 def load(path: PathLike) -> RuleSet:
@@ -76,7 +86,7 @@ def load(path: PathLike) -> RuleSet:
         return _rules(_File.model_validate(_read(Path(path))))
     except ValidationError as error:
         first = error.errors()[0]
-        cause = f"at {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        cause = f"at {_place(*first['loc'])}: {_PLAINER.get(first['type'], first['msg'])}"
     except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
         cause = f"it is not valid JSON ({error})"
     except OSError as error:
@@ -101,6 +111,11 @@ def _read(path: Path) -> dict[str, Any]:
     return document
 
 
+def _place(*steps: str | int) -> str:
+    """Entries of lists count from 1, as printed rules do: rules.1.then is in Rule 1."""
+    return ".".join(str(step + 1 if isinstance(step, int) else step) for step in steps)
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for name, uses in Counter(name for name, _ in pairs).items():
         if uses > 1:
@@ -115,7 +130,8 @@ def _document(rules: RuleSet) -> _File:
 
     def described(v: Variable) -> dict[str, Any]:
         bounds = {"low": v.low, "high": v.high}
-        return {"name": v.name} | {k: bound for k, bound in bounds.items() if math.isfinite(bound)}
+        known = {k: bound for k, bound in bounds.items() if math.isfinite(bound)}
+        return {"name": v.name} | known | ({"binary": True} if v.binary else {})
 
     def rule(r: int) -> _Rule:
         heads = zip(np.asarray(rules.gains[r]), np.asarray(rules.offsets[r]), strict=True)
@@ -123,7 +139,7 @@ def _document(rules: RuleSet) -> _File:
             _Head(weights=terms(gain), offset=shortest_decimal(offset)) for gain, offset in heads
         ]
         return _Rule(
-            share=shortest_decimal(float(rules.shares[r])),
+            share=None if math.isnan(share := float(rules.shares[r])) else shortest_decimal(share),
             when=[[literal(*pair) for pair in clause] for clause in rules.literals(r)],
             then=dict(zip(rules.spec.action_names, then, strict=True)),
         )
@@ -132,7 +148,7 @@ def _document(rules: RuleSet) -> _File:
     return _File(
         format=FORMAT,
         version=1,
-        features=[_Feature(**described(v), binary=v.binary) for v in rules.spec.features],
+        features=[_Feature(**described(v)) for v in rules.spec.features],
         actions=[_Action(**described(v)) for v in rules.spec.actions],
         conditions={
             condition_name(c): _Condition(weights=terms(weights), at_most=shortest_decimal(limit))
@@ -150,6 +166,9 @@ def _rules(file: _File) -> RuleSet:
 
     spec = Spec(tuple(map(variable, file.features)), tuple(map(variable, file.actions)))
     features, conditions = spec.feature_names, list(file.conditions)
+    _check_size(file)
+    if negated := [name for name in conditions if name.startswith("not ")]:
+        raise OrcaidError(f"at conditions.{negated[0]}: a name cannot start with 'not '")
 
     def clause(literals: list[str], place: str) -> list[float]:
         signs = {
@@ -166,13 +185,13 @@ def _rules(file: _File) -> RuleSet:
     clauses, gains, offsets = [], [], []
     for r, rule in enumerate(file.rules):
         if set(rule.then) != set(spec.action_names):
-            raise OrcaidError(f"at rules.{r}.then: expected the actions {list(spec.action_names)}")
-        heads = [rule.then[name] for name in spec.action_names]
-        clauses += [clause(literals, f"rules.{r}.when") for literals in rule.when]
-        gains.append(
-            [_dense(head.weights, features, "feature", f"rules.{r}.then") for head in heads]
-        )
-        offsets.append([head.offset for head in heads])
+            raise OrcaidError(
+                f"at {_place('rules', r)}.then: expected the actions {list(spec.action_names)}"
+            )
+        heads = {_place("rules", r, "then", name): rule.then[name] for name in spec.action_names}
+        clauses += [clause(literals, _place("rules", r, "when")) for literals in rule.when]
+        gains.append([_dense(head.weights, features, "feature", at) for at, head in heads.items()])
+        offsets.append([head.offset for head in heads.values()])
     return RuleSet(
         weights=jnp.array(weights, jnp.float32).reshape(len(conditions), len(features)),
         thresholds=jnp.array([c.at_most for c in file.conditions.values()], jnp.float32),
@@ -180,14 +199,25 @@ def _rules(file: _File) -> RuleSet:
         rule_of_clause=jnp.array([r for r, rule in enumerate(file.rules) for _ in rule.when]),
         gains=jnp.array(gains, jnp.float32),
         offsets=jnp.array(offsets, jnp.float32),
-        shares=jnp.array([rule.share for rule in file.rules], jnp.float32),
+        shares=jnp.asarray(np.array([rule.share for rule in file.rules], np.float32)),
         spec=spec,
     )
 
 
+def _check_size(file: _File) -> None:
+    lines = len(file.conditions) + len(file.rules) * len(file.actions)
+    clauses = sum(len(rule.when) for rule in file.rules)
+    if lines * len(file.features) + clauses * len(file.conditions) > _MAX_NUMBERS:
+        raise OrcaidError(
+            f"with its zeros, it holds more than the limit of {_MAX_NUMBERS:,} numbers"
+        )
+
+
 def _dense(values: dict[str, Any], names: Sequence[str], kind: str, place: str) -> list[float]:
     if unknown := values.keys() - names:
-        raise OrcaidError(f"at {place}: there is no {kind} named {min(unknown)!r}")
+        raise OrcaidError(
+            f"at {place}: there is no {kind} named {min(unknown)!r}; {choices(names)}"
+        )
     return [values.get(name, 0) for name in names]
 
 

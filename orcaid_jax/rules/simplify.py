@@ -1,6 +1,7 @@
 """From a fitted tree to rules that act the same."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -51,7 +52,7 @@ def simplify(model: Run | Tree | RuleSet) -> RuleSet:
         gains=jnp.asarray(tidy(tree.gains[np.array(regions)])),
         offsets=jnp.asarray(tidy(tree.offsets[np.array(regions)])),
         shares=jnp.asarray(tree.shares[np.array(regions)]),
-        spec=tree.spec,
+        spec=replace(tree.spec, excluded=frozenset()),
     )
 
 

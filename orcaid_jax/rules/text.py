@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, SupportsFloat
 
 import jax
@@ -20,24 +21,25 @@ _LINE_WIDTH = 100
 
 def as_text(rules: RuleSet) -> str:
     rules = jax.device_get(rules)
-    features = [_name(name) for name in rules.spec.feature_names]
-    actions = [_name(name) for name in rules.spec.action_names]
+    features = [quoted(name) for name in rules.spec.feature_names]
+    actions = [quoted(name) for name in rules.spec.action_names]
     lines = []
     if len(rules.thresholds):
         labels = [f"  {condition_name(c)}:" for c in range(len(rules.thresholds))]
         ends = [f"<= {number(threshold)}" for threshold in rules.thresholds]
         lines += ["Conditions", *_table(labels, np.asarray(rules.weights), features, ends), ""]
     for rule, share in enumerate(rules.shares):
-        lines.append(f"Rule {rule + 1} ({_percent(share)} of states)")
+        lines.append(title(rule, share))
         for i, clause in enumerate(rules.literals(rule)):
             lines.append(
                 f"  {'or' if i else 'if':<4} {conjunction(clause)}" if clause else "  always"
             )
         pad = max(map(len, actions))
         labels = [f"  {'' if a else 'then':<4} {name:<{pad}} =" for a, name in enumerate(actions)]
-        terms = np.column_stack([rules.gains[rule], rules.offsets[rule]])
-        lines += [*_table(labels, terms, [*features, ""], [""] * len(actions)), ""]
-    return "\n".join(lines + _clips(rules.spec.actions))
+        lines += [*_table(labels, heads(rules, rule), [*features, ""], [""] * len(actions)), ""]
+    for how, names in clips(rules.spec.actions).items():
+        lines.append(f"{how}: {', '.join(map(quoted, names))}")
+    return "\n".join(lines)
 
 
 def condition_name(index: int) -> str:
@@ -56,21 +58,53 @@ def number(value: SupportsFloat) -> str:
     return repr(shortest_decimal(float(value))).removesuffix(".0")
 
 
-def formula(coefficients: np.ndarray, names: Sequence[str]) -> list[str]:
+def expression(
+    coefficients: np.ndarray,
+    names: Sequence[str],
+    spell: Callable[[float], str] = number,
+    times: str = " * ",
+) -> str:
+    return " ".join(filter(None, _cells(coefficients, names, spell, times)))
+
+
+def heads(rules: RuleSet, rule: int) -> np.ndarray:
+    """For each action, its coefficients and then its offset."""
+    return np.column_stack([rules.gains[rule], rules.offsets[rule]])
+
+
+def title(rule: int, share: float) -> str:
+    """Rules written by hand may have no share."""
+    percent = "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+    return f"Rule {rule + 1}" + f" ({percent} of states)" * (not math.isnan(share))
+
+
+def quoted(name: str) -> str:
+    """Unless it is one word or a path like arm.angle[0], so that no name can pass for a formula."""
+    steps = re.sub(r"\[\d+\]", "", name).split(".")
+    plain = all(step.isidentifier() for step in steps) and not name.startswith("[")
+    return name if plain else json.dumps(name, ensure_ascii=False)
+
+
+def _cells(
+    coefficients: np.ndarray,
+    names: Sequence[str],
+    spell: Callable[[float], str] = number,
+    times: str = " * ",
+) -> list[str]:
     """A linear formula, with one cell for each coefficient. An empty name marks the constant."""
     cells: list[str] = []
     for value, name in zip(coefficients, names, strict=True):
-        size = number(abs(value))
-        term = name if size == "1" and name else f"{size} * {name}" if name else size
+        size = spell(abs(value))
+        term = name if abs(value) == 1 and name else f"{size}{times}{name}" if name else size
         sign = ("- " if value < 0 else "+ ") if any(cells) else "-" * bool(value < 0)
         cells.append(sign + term if value else "")
-    return cells if any(cells) else [*cells[:-1], "0"]
+    return cells if any(cells) else [*cells[:-1], spell(0)]
 
 
 def _table(labels: list[str], rows: np.ndarray, names: list[str], ends: list[str]) -> list[str]:
     """Formulas with each feature in a column of its own, or wrapped if that is too wide."""
     pad = max(map(len, labels))
-    cells = [formula(row, names) for row in rows]
+    cells = [_cells(row, names) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligned = [
         " ".join(
@@ -90,22 +124,11 @@ def _table(labels: list[str], rows: np.ndarray, names: list[str], ends: list[str
     return lines
 
 
-def _name(name: str) -> str:
-    """Quoted unless it is one word, so that no name can pass for part of a formula."""
-    return name if name.isidentifier() else json.dumps(name, ensure_ascii=False)
-
-
-def _percent(share: float) -> str:
-    return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
-
-
-def _clips(actions: Sequence[Variable]) -> list[str]:
-    names: dict[tuple[float, float], list[str]] = {}
+def clips(actions: Sequence[Variable]) -> dict[str, list[str]]:
+    """The names of the actions, by how they are clipped."""
+    names: dict[str, list[str]] = {}
     for action in actions:
-        names.setdefault((action.low, action.high), []).append(_name(action.name))
-    return [
-        f"Not clipped: {', '.join(group)}"
-        if (low, high) == (-math.inf, math.inf)
-        else f"Clipped to [{number(low)}, {number(high)}]: {', '.join(group)}"
-        for (low, high), group in names.items()
-    ]
+        free = (action.low, action.high) == (-math.inf, math.inf)
+        how = "Not clipped" if free else f"Clipped to [{number(action.low)}, {number(action.high)}]"
+        names.setdefault(how, []).append(action.name)
+    return names

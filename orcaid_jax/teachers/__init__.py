@@ -1,6 +1,6 @@
-"""Trained policies to distil: the bundled ones, and .npz files."""
+"""Trained policies to distil, from files and from other libraries' live models."""
 
-from orcaid_jax.teachers.mlp import Mlp
-from orcaid_jax.teachers.npz import BUNDLED, load
+from orcaid_jax.teachers.loading import BUNDLED, load
+from orcaid_jax.teachers.teacher import Teacher
 
-__all__ = ["BUNDLED", "Mlp", "load"]
+__all__ = ["BUNDLED", "Teacher", "load"]

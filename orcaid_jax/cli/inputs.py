@@ -1,0 +1,109 @@
+"""The options that say which task and teacher to use, shared by several commands."""
+
+import argparse
+import csv
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import orcaid_jax as ox
+from orcaid_jax.io.atomic import check_writable
+
+_TEACHER_OPTIONS = "normalizer", "rescale_actions", "activation", "onnx_output"
+
+
+def add_names(parser: Any, flag: str, help: str) -> None:
+    parser.add_argument(flag, type=_names, action="extend", metavar="NAME[,NAME]", help=help)
+
+
+def add_task(parser: argparse.ArgumentParser, names: bool) -> None:
+    group = parser.add_argument_group("the task")
+    group.add_argument(
+        "--env", required=True, help="gymnax:NAME, brax:NAME, gymnasium:NAME or module:factory"
+    )
+    group.add_argument(
+        "--env-arg",
+        type=_argument,
+        action="append",
+        metavar="KEY=VALUE",
+        help="an argument of the task or the factory, read as JSON or else as text; may repeat",
+    )
+    group.add_argument("--horizon", type=int, help="the most steps in an episode")
+    if names:
+        add_names(group, "--feature-names", "one for each feature")
+        add_names(group, "--action-names", "one for each action")
+        add_names(group, "--exclude", "features that the rules may not use")
+    else:
+        parser.set_defaults(feature_names=None, action_names=None, exclude=None)
+
+
+def add_teacher(parser: argparse.ArgumentParser, required: bool) -> None:
+    group = parser.add_argument_group("the teacher")
+    group.add_argument(
+        "--teacher",
+        required=required,
+        help="a Stable-Baselines3 .zip, an .onnx or .npz file, a brax checkpoint, or one of "
+        + ", ".join(ox.teachers.BUNDLED),
+    )
+    group.add_argument("--normalizer", help="its VecNormalize pickle, or none to drop its own")
+    group.add_argument(
+        "--rescale-actions", action="store_true", help="map its [-1, 1] onto the task's bounds"
+    )
+    group.add_argument("--activation", help="of a brax pickle, which records none")
+    group.add_argument("--onnx-output", metavar="NAME", help="the output that is the action")
+
+
+def task(options: argparse.Namespace) -> ox.envs.Env:
+    sys.path.append(str(Path.cwd()))  # for module:factory; last, so that it shadows no package
+    return ox.envs.make(
+        options.env,
+        feature_names=options.feature_names,
+        action_names=options.action_names,
+        exclude=options.exclude,
+        horizon=options.horizon,
+        arguments=dict(options.env_arg or ()),
+    )
+
+
+def teacher(options: argparse.Namespace, env: ox.envs.Env) -> ox.teachers.Teacher | None:
+    if options.teacher is None:
+        if given := [name for name in _TEACHER_OPTIONS if getattr(options, name)]:
+            raise ox.OrcaidError(f"--{given[0].replace('_', '-')} needs a --teacher")
+        return None
+    return ox.teachers.load(
+        options.teacher,
+        normalizer=False if options.normalizer == "none" else options.normalizer,
+        rescale=tuple(env.spec.action_bounds) if options.rescale_actions else None,
+        activation=options.activation,
+        output=options.onnx_output,
+    )
+
+
+def check_outputs(options: argparse.Namespace) -> None:
+    """Before any work: each output can be written, and is no other file of the command."""
+    given = {name: path for name, path in vars(options).items() if isinstance(path, str)}
+    files = [given[name] for name in ("rules", "log", "teacher", "normalizer") if name in given]
+    files += [f"{given['teacher']}.zip"] if "teacher" in given else []
+    for out in (given[name] for name in ("out", "plot") if name in given):
+        target = check_writable(out)
+        for other in files:
+            if Path(other).resolve() == target:
+                raise ox.OrcaidError(f"writing {out} would destroy {other}; choose another file")
+        files.append(out)
+
+
+def _names(text: str) -> list[str]:
+    """Quoted as in CSV if one holds a comma."""
+    return [name.strip() for row in csv.reader([text], skipinitialspace=True) for name in row]
+
+
+def _argument(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"must be KEY=VALUE, not {text!r}")
+    try:
+        # Python's spelling too: as text, "False" would count as true.
+        return key, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+    except ValueError:
+        return key, value

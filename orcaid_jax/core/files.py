@@ -1,0 +1,68 @@
+"""Reading users' files: limits on their size, and failures that name the file."""
+
+import contextlib
+import importlib
+import os
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import IO
+
+import numpy as np
+
+from orcaid_jax.core.errors import OrcaidError
+
+PathLike = str | os.PathLike[str]
+GIB = 2**30
+# What a cut or corrupt archive raises, wherever the damage lies.
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError
+
+
+@contextlib.contextmanager
+def reading(what: str, path: PathLike) -> Iterator[None]:
+    """Put the file's name in front of whatever goes wrong with it."""
+    try:
+        yield
+    except (OrcaidError, OSError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise OrcaidError(f"cannot load the {what} {path}: {cause}") from error
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise OrcaidError(f"it holds more than the limit of {limit // GIB} GiB")
+
+
+@contextlib.contextmanager
+def archive(file: Path | IO[bytes], kind: str, limit: int) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file) as opened:
+            check_size(sum(member.file_size for member in opened.infolist()), limit)
+            yield opened
+    except _DAMAGE as error:
+        raise OrcaidError(
+            f"it is not a whole {kind} file ({error}); download or save it again"
+        ) from error
+
+
+def read_npz(path: Path, limit: int) -> dict[str, np.ndarray]:
+    with archive(path, ".npz", limit):
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                return {name: np.asarray(array) for name, array in arrays.items()}
+        except (ValueError, MemoryError) as error:
+            raise OrcaidError(f"it is not a whole .npz file of plain arrays ({error})") from error
+
+
+def optional_import(module: str, extra: str) -> ModuleType:
+    try:
+        # Some libraries print when imported, and standard output is for results.
+        with contextlib.redirect_stdout(sys.stderr):
+            return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise OrcaidError(
+            f"{error.name} is not installed; install orcaid_jax with its [{extra}] extra"
+        ) from error

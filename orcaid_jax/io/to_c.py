@@ -1,0 +1,98 @@
+"""Rules as one C99 function, which allocates nothing and calls no library."""
+
+import math
+from collections.abc import Iterator
+from typing import SupportsFloat
+
+import numpy as np
+
+from orcaid_jax.core.spec import shortest_decimal
+from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.text import condition_name, expression, heads, quoted
+
+# The user's names appear only in // comments. A name holds no line break, and one that ends in a
+# backslash or a trigraph is quoted, so no comment runs on into the next line.
+_PROGRAM = """\
+// Rules written by orcaid_jax. C99, with no allocation, no library and no state.
+//
+{comment}
+
+#include <stdint.h>
+
+#define ORCAID_FEATURES {features}
+#define ORCAID_ACTIONS {actions}
+
+// Fills `action` and returns the number of the rule that fired, from 1. If a feature is NaN or
+// infinite, or no rule fires, it returns 0 and every action is NaN.
+int orcaid_act(const float obs[ORCAID_FEATURES], float action[ORCAID_ACTIONS]);
+
+// NaN is tested and made by its bits, since -ffast-math removes comparisons with it.
+typedef union {{
+    uint32_t bits;
+    float value;
+}} orcaid_number;
+
+static int orcaid_unclipped(const float *x, float *a)
+{{
+    for (int i = 0; i < ORCAID_FEATURES; i++) {{
+        const orcaid_number feature = {{.value = x[i]}};
+        if ((feature.bits & 0x7f800000u) == 0x7f800000u) return 0;
+    }}
+{rules}
+    return 0;
+}}
+
+int orcaid_act(const float obs[ORCAID_FEATURES], float action[ORCAID_ACTIONS])
+{{
+    const orcaid_number not_a_number = {{.bits = 0x7fc00000u}};
+    float a[ORCAID_ACTIONS] = {{0}};
+    const int rule = orcaid_unclipped(obs, a);
+{clips}
+    for (int i = 0; i < ORCAID_ACTIONS; i++) action[i] = rule ? a[i] : not_a_number.value;
+    return rule;
+}}
+"""
+
+
+def as_c(rules: RuleSet) -> str:
+    spec = rules.spec
+    comment = [
+        *(f"obs[{i}]: {quoted(name)}" for i, name in enumerate(spec.feature_names)),
+        *(f"action[{i}]: {quoted(name)}" for i, name in enumerate(spec.action_names)),
+        *("", *str(rules).splitlines()),
+    ]
+    return _PROGRAM.format(
+        comment="\n".join(f"// {line}".rstrip() for line in comment),
+        features=len(spec.features),
+        actions=len(spec.actions),
+        rules="\n".join(f"    {line}" for line in _rules(rules)),
+        clips="\n".join(f"    {line}" for line in _clips(rules)),
+    )
+
+
+def _rules(rules: RuleSet) -> Iterator[str]:
+    names = [f"x[{i}]" for i in range(len(rules.spec.features))]
+    weights = np.asarray(rules.weights)
+    for c in np.flatnonzero(rules.clauses.any(axis=0)).tolist():  # -Wall objects to unused ones
+        total, limit = expression(weights[c], names, _float), _float(rules.thresholds[c])
+        yield f"const int {condition_name(c)} = {total} <= {limit};"
+    for rule in range(len(rules)):
+        clauses = [
+            " && ".join("!" * (not holds) + condition_name(c) for c, holds in clause) or "1"
+            for clause in rules.literals(rule)
+        ]
+        yield f"if ({' || '.join(f'({c})' if len(clauses) > 1 else c for c in clauses)}) {{"
+        for action, head in enumerate(heads(rules, rule)):
+            yield f"    a[{action}] = {expression(head, [*names, ''], _float)};"
+        yield from (f"    return {rule + 1};", "}")
+
+
+def _clips(rules: RuleSet) -> Iterator[str]:
+    for i, action in enumerate(rules.spec.actions):
+        for beyond, bound in ("<", action.low), (">", action.high):
+            if math.isfinite(bound):
+                yield f"if (a[{i}] {beyond} {_float(bound)}) a[{i}] = {_float(bound)};"
+
+
+def _float(value: SupportsFloat) -> str:
+    return f"{shortest_decimal(float(value))!r}f"

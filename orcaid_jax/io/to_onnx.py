@@ -1,0 +1,81 @@
+"""Rules as an ONNX model, in standard operators alone."""
+
+import json
+
+import numpy as np
+
+from orcaid_jax.core.files import optional_import
+from orcaid_jax.rules.ruleset import RuleSet
+
+# A NaN fails every comparison, so it passes the clip as it is, whatever a runtime's Clip would do.
+_GRAPH = """
+<ir_version: 7, opset_import: ["": 13], producer_name: "orcaid_jax">
+rules (float[batch, {features}] obs) => (float[batch, {actions}] action, int64[batch] rule) {{
+    totals = MatMul(obs, weights)
+    holds = LessOrEqual(totals, thresholds)
+    signs = Where(holds, one, minus_one)
+    agreement = MatMul(signs, clauses)
+    met = GreaterOrEqual(agreement, lengths)
+    met_as_numbers = Cast<to = 1>(met)
+    first_met = ArgMax<axis = 1, keepdims = 0>(met_as_numbers)
+    fired = Gather(rule_of_clause, first_met)
+
+    sizes = Abs(obs)
+    bounded = Less(sizes, infinity)
+    bounded_as_numbers = Cast<to = 1>(bounded)
+    all_bounded = ReduceMin<axes = [1], keepdims = 0>(bounded_as_numbers)
+    finite = Cast<to = 7>(all_bounded)
+    rule = Mul(fired, finite)
+
+    own_gains = Gather(gains, rule)
+    own_offsets = Gather(offsets, rule)
+    column = Unsqueeze(obs, last_axis)
+    products = MatMul(own_gains, column)
+    sums = Squeeze(products, last_axis)
+    unclipped = Add(sums, own_offsets)
+    below = Less(unclipped, low)
+    raised = Where(below, low, unclipped)
+    above = Greater(raised, high)
+    action = Where(above, high, raised)
+}}
+"""
+
+
+def as_onnx(rules: RuleSet) -> bytes:
+    onnx, spec = optional_import("onnx", "onnx"), rules.spec
+    model = onnx.parser.parse_model(
+        _GRAPH.format(features=len(spec.features), actions=len(spec.actions))
+    )
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in _constants(rules).items()
+    )
+    model.doc_string = str(rules)
+    names = {"features": spec.feature_names, "actions": spec.action_names}
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in names.items()})
+    return model.SerializeToString()
+
+
+def _constants(rules: RuleSet) -> dict[str, np.ndarray]:
+    """Rule 0 gives NaN, and owns a last clause that always holds.
+
+    One more condition, which no clause uses, keeps the arrays of a lone rule from being empty.
+    """
+    order = np.argsort(rules.rule_of_clause, kind="stable")
+    clauses = np.pad(rules.clauses[order], (0, 1))
+    numbers = {
+        "weights": np.pad(rules.weights, ((0, 1), (0, 0))).T,
+        "thresholds": np.append(rules.thresholds, 0),
+        "clauses": clauses.T,
+        "lengths": np.count_nonzero(clauses, axis=1),
+        "gains": np.pad(rules.gains, ((1, 0), (0, 0), (0, 0))),
+        "offsets": np.pad(rules.offsets, ((1, 0), (0, 0)), constant_values=np.nan),
+        "low": rules.spec.action_bounds[0],
+        "high": rules.spec.action_bounds[1],
+        "one": 1,
+        "minus_one": -1,
+        "infinity": np.inf,
+    }
+    indices = {"rule_of_clause": np.append(rules.rule_of_clause[order] + 1, 0), "last_axis": [2]}
+    return {name: np.asarray(value, np.float32) for name, value in numbers.items()} | {
+        name: np.asarray(value, np.int64) for name, value in indices.items()
+    }

@@ -1,0 +1,74 @@
+"""A trained network, with all that stood between it and the task."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.files import GIB
+from orcaid_jax.core.pytree import pytree, static
+
+MAX_BYTES = GIB
+
+
+class Normaliser(NamedTuple):
+    mean: Float[np.ndarray, "F"]
+    std: Float[np.ndarray, "F"]
+    clip: Float[np.ndarray, "F"]
+
+    @classmethod
+    def of(cls, mean: Any, std: Any, clip: Any = np.inf) -> "Normaliser":
+        if np.shape(mean) != np.shape(std):
+            raise OrcaidError("the normaliser's mean and deviation differ in shape")
+        mean, std, clip = (np.ravel(part) for part in np.broadcast_arrays(mean, std, clip))
+        if not (np.isfinite([mean, std]).all() and (std > 0).all() and (clip > 0).all()):
+            raise OrcaidError("the normaliser must be finite, with a positive deviation and clip")
+        return cls(*(part.astype(np.float32) for part in (mean, std, clip)))
+
+
+@pytree
+class Teacher:
+    """Maps one raw observation to one action. A discrete action is its index.
+
+    It uses only what NumPy and JAX arrays share, so a network on the host stays on the host.
+    """
+
+    network: Callable[[Any], Any]
+    width: int | None = static()  # None if the network does not say
+    normaliser: Normaliser | None = None
+    rescale: Float[np.ndarray, "2 A"] | None = None  # the bounds that [-1, 1] maps onto
+    training_returns: Float[np.ndarray, "E"] | None = None  # of its last episodes
+    discrete: bool = static(default=False)
+    entry: str | None = static(default=None)  # the part of a dict observation that it sees
+
+    def __call__(self, obs: Float[ArrayLike, "F"]) -> Float[ArrayLike, "A"]:
+        x: Any = obs[self.entry] if self.entry and isinstance(obs, Mapping) else obs
+        x = x if hasattr(x, "shape") else np.asarray(x, np.float32)
+        if self.width is not None and x.shape[-1:] != (self.width,):
+            raise OrcaidError(_mismatch(self.width, x.shape[-1] if x.shape else 1))
+        if self.normaliser is not None:
+            mean, std, clip = self.normaliser
+            x = ((x - mean) / std).clip(-clip, clip)
+        action = self.network(x)
+        if self.rescale is None:
+            return action
+        low, high = self.rescale
+        if len(low) not in (1, action.shape[-1]):
+            raise OrcaidError(f"the teacher has {action.shape[-1]} actions, not {len(low)}")
+        return low + (action.clip(-1, 1) + 1) * (high - low) / 2
+
+
+def _mismatch(takes: int, given: int) -> str:
+    if takes == given + 1:
+        likely = "TimeFeatureWrapper, which adds one"
+    elif takes % given == 0:
+        likely = f"one that stacks {takes // given} observations"
+    else:
+        likely = "one that changes the observation"
+    return (
+        f"the teacher takes {takes} features, but the observation has {given}; use the task and "
+        f"version that it was trained on, and if that had a wrapper, such as {likely}, "
+        "give the wrapped task as module:factory"
+    )
