@@ -161,8 +161,7 @@ ABLATIONS = [
     Contender(f"without {part}", WITHOUT[part][0], tasks, seeds, WITHOUT[part][1])
     for parts, tasks, seeds in (
         (WITHOUT, PENDULUM, (0, 1, 2)),
-        (["the student's states", "noise"], named("HalfCheetah"), (0,)),
-        (["forgetting", "dropping lost states"], named("HalfCheetah"), (0, 1, 2)),
+        (list(WITHOUT)[:4], named("HalfCheetah"), (0,)),
         (["dropping lost states"], named("Hopper"), (0, 1, 2)),
     )
     for part in parts

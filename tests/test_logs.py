@@ -53,8 +53,22 @@ def test_numpys_own_header_is_read(delimiter, tmp_path):
     assert read_log(tmp_path / "log.txt", "u", []).feature_names == ["x", "y"]
 
 
+def test_no_row_of_numbers_passes_for_a_numbered_header(tmp_path):
+    rows = "".join(f"{i},{x},{y},{z}\n" for i, (x, y, z) in enumerate(TABLE))
+    log = read_log(write(tmp_path, ",0,1,2\n" + rows), ["2"], [])
+    np.testing.assert_array_equal(np.hstack([log.obs, log.actions]), np.float32(TABLE))
+
+
+def test_an_npz_log_loses_no_column_and_ignores_what_it_does_not_need(tmp_path):
+    np.savez(tmp_path / "a.npz", states=TABLE[:, 0], speed=TABLE[:, 1], action=TABLE[:, 2])
+    assert read_log(tmp_path / "a.npz", ["action"], []).feature_names == ["states", "speed"]
+    np.savez(tmp_path / "b.npz", obs=TABLE, acts=TABLE, infos=np.array([{}]))
+    log = read_log(tmp_path / "b.npz", None, ["a1", "x0"])
+    assert (log.feature_names, log.action_names) == (["x1", "x2"], ["a0", "a2"])
+
+
 def test_text_becomes_categories_and_row_labels_are_no_feature(tmp_path):
-    rows = [f"{i},12:00:{i},{['idle', 'run'][i % 2]},{i > 1},{i}\n" for i in range(4)]
+    rows = [f"{i},12:00:{i},{['idle', 'run', 'idle ', 'run'][i]},{i > 1},{i}\n" for i in range(4)]
     log = read_log(write(tmp_path, ",Time,mode,on,u\n" + "".join(rows)), ["u"], ["time"])
     assert log.feature_names == ["mode=idle", "mode=run", "on"]
     assert log.obs.tolist() == [[1, 0, 0], [0, 1, 0], [1, 0, 1], [0, 1, 1]]
@@ -73,6 +87,8 @@ def test_text_becomes_categories_and_row_labels_are_no_feature(tmp_path):
         ("x;u\n1.234;2\n1,5;2\n", "has a point, and .* a comma"),
         ('x,u\n"1,234",2\n5,2\n', "'1,234' could be a decimal or thousands"),
         ("t,x,u\n" + "".join(f"9:{i},1,2\n" for i in range(9)), "leave it out with --exclude"),
+        ("x y u note\n1 2 3 4\n1  3 4\n", "row 3, .* 3 of 4 cells"),
+        ("x,u\nmW,1\nmW,1\nMW,1\n", "'MW' may or may not be the category 'mW'"),
         ("x,x,u\n1,2,3\n", "2 columns are named 'x'"),
         ("x,U ,U\n1,2,3\n", "could be 'U' or 'U'"),
         ("Title\nx,force\n1,2\n", "no column 'u'; the names are 'x', 'force'"),
@@ -80,6 +96,7 @@ def test_text_becomes_categories_and_row_labels_are_no_feature(tmp_path):
         ("x,u\n", "no rows"),
         ("", "empty"),
         ('x,u\n1,2\n"3,4\n5,6\n', "not valid CSV"),
+        ("x,u\n1,2\n".encode("utf-16-le"), "CSV UTF-8"),
         ("°C,u\n1,2\n".encode("cp1252"), "CSV UTF-8"),
         (",".join(f"x{i}" for i in range(1100)) + ",u\n", "1 to 1024 features"),
     ],
@@ -121,7 +138,7 @@ def test_a_saturating_action_is_clipped_where_it_saturates(tmp_path):
         ({"obs": TABLE, "actions": TABLE[1:, 0]}, "actions' 199 rows"),
         ({"obs": [[1, 2], [3, np.nan]], "actions": [1, 2]}, r"row 1 \(from 0\), column 'x1'"),
         ({"x": TABLE}, "save 'obs' and 'actions'"),
-        ({"obs": np.array([{}]), "actions": [1]}, "plain arrays"),
+        ({"obs": np.array([{}]), "actions": [1]}, "obs holds Python objects"),
     ],
 )
 def test_a_bad_npz_log_is_refused_by_name(arrays, cause, tmp_path):

@@ -138,7 +138,7 @@ def test_a_brax_pickle_needs_its_activation(obs, tmp_path):
     with pytest.raises(ox.OrcaidError, match="record no activation"):
         ox.teachers.load(tmp_path / "policy")
     teacher = ox.teachers.load(tmp_path / "policy", activation="swish")
-    np.testing.assert_allclose(teacher(obs), make_policy(True)(obs, KEY)[0], atol=1e-5)
+    np.testing.assert_allclose(teacher(OBS), make_policy(True)(obs, KEY)[0], atol=1e-5)
 
 
 @pytest.mark.parametrize(

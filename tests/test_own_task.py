@@ -71,7 +71,11 @@ class DriftInParts(Drift):
 def test_a_gymnax_dict_stays_on_the_device_with_a_teacher_of_either_kind():
     env = ox.envs.make(DriftInParts())
     assert env.spec.feature_names == ("side=0", "side=1", "place[0]", "place[1]")
-    for teacher in lambda obs: jnp.full(2, 1 + obs["side"]), lambda obs: jnp.full(2, 1 + obs[1]):
+    for teacher in (
+        lambda obs: jnp.full(2, 1 + obs["side"]),
+        lambda obs: jnp.full(2, 1 + obs[1]),
+        lambda obs, *, key: jnp.full(2, 1 + jax.tree.leaves(obs)[-1].ravel()[-1]),  # takes both
+    ):
         play = jax.jit(lambda key, teacher=teacher: ox.evaluate(key, env, teacher, episodes=2))
         assert play(KEY).returns.tolist() == [50, 50]
 

@@ -128,6 +128,26 @@ def test_an_agent_on_dicts_takes_the_flattened_task(tmp_path):
         np.testing.assert_allclose(teacher(layout.flatten(np, obs)), expected, atol=1e-5)
 
 
+def test_an_agent_gets_a_dicts_entries_in_the_order_that_it_was_trained_on():
+    in_order = Tank()
+    in_order.observation_space = gymnasium.spaces.Dict(dict(in_order.observation_space))
+    model = agent(TD3, in_order, "MultiInputPolicy")
+
+    def predict(obs):
+        return model.predict(obs, deterministic=True)[0]
+
+    report = ox.evaluate(KEY, ox.envs.make(Tank(), horizon=20), predict, teacher=model, episodes=1)
+    assert report.error_on_own_states < 1e-10
+
+
+def test_a_zip_is_found_whatever_its_name(tmp_path):
+    model = agent(A2C, lopsided())
+    (tmp_path / "run").mkdir()
+    for name, file in ("lr0.001", "lr0.001"), ("run", "run.zip"):
+        model.save(tmp_path / file)
+        assert_same_actions(model, ox.teachers.load(tmp_path / name))
+
+
 @pytest.mark.parametrize(
     ("original", "twin"),
     [

@@ -51,7 +51,7 @@ def test_a_teacher_computes_what_the_format_says(activation, output, tmp_path):
         ({"obs_std": np.zeros(3)}, "positive deviation"),
         ({"activation": "sine"}, "activation is 'sine'"),
         ({"low": [0, 0, 0]}, "2 outputs, but bounds for 3"),
-        ({"b0": np.array([print], object)}, "plain arrays"),
+        ({"b0": np.array([print], object)}, "b0 holds Python objects"),
     ],
 )
 def test_a_bad_file_is_refused_by_name(changes, cause, tmp_path):

@@ -6,7 +6,8 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import IO
@@ -48,13 +49,36 @@ def archive(file: Path | IO[bytes], kind: str, limit: int) -> Iterator[zipfile.Z
         ) from error
 
 
-def read_npz(path: Path, limit: int) -> dict[str, np.ndarray]:
-    with archive(path, ".npz", limit):
+@contextlib.contextmanager
+def npz_arrays(path: Path, limit: int) -> Iterator[Mapping[str, np.ndarray]]:
+    with archive(path, ".npz", limit) as opened:
+        yield _Arrays(opened)
+
+
+@dataclass(eq=False)
+class _Arrays(Mapping[str, np.ndarray]):
+    """Each is read when it is asked for, so one that nothing needs does no harm."""
+
+    opened: zipfile.ZipFile
+
+    def __iter__(self) -> Iterator[str]:
+        return (name[:-4] for name in self.opened.namelist() if name.endswith(".npy"))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __contains__(self, name: object) -> bool:
+        return f"{name}.npy" in self.opened.namelist()
+
+    def __getitem__(self, name: str) -> np.ndarray:
         try:
-            with np.load(path, allow_pickle=False) as arrays:
-                return {name: np.asarray(array) for name, array in arrays.items()}
+            with self.opened.open(f"{name}.npy") as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
         except (ValueError, MemoryError) as error:
-            raise OrcaidError(f"it is not a whole .npz file of plain arrays ({error})") from error
+            raise OrcaidError(
+                f"{name} holds Python objects, or is damaged; save it with .astype(float) or "
+                ".astype(str)"
+            ) from error
 
 
 def optional_import(module: str, extra: str) -> ModuleType:

@@ -87,6 +87,18 @@ class Layout:
             inner[part.path[-1]] = part.unflatten(features[span])  # type: ignore[index]
         return whole
 
+    def places(self, entries: tuple[str, ...]) -> list[int]:
+        """Where the features of these entries of a dict lie, in that order."""
+        by_entry: dict[str | int, list[int]] = {}
+        for part, span in zip(self.parts, self._spans(), strict=True):
+            by_entry.setdefault(part.path[0], []).extend(range(span.start, span.stop))
+        if not by_entry.keys() >= set(entries):
+            raise OrcaidError(
+                f"the teacher takes the entries {list(entries)}, but the observation has "
+                f"{list(by_entry)}; use the task that it was trained on"
+            )
+        return [place for entry in entries for place in by_entry[entry]]
+
     def _spans(self) -> Iterator[slice]:
         ends = np.cumsum([0, *(len(part.features) for part in self.parts)]).tolist()
         return map(slice, ends, ends[1:])

@@ -38,7 +38,7 @@ def fit_and_test(key: PRNGKeyArray, data: Dataset, student: Student, blank: Tree
     held = np.arange(rows) * min(_STRETCHES, rows) // rows % _EVERY == _EVERY // 2
     tree, test = fit_once(key, take(data, ~held), student, blank), take(data, held)
     actions = act_on_rows(tree, test.obs, test.weight > 0)
-    return TestedTree(**vars(tree), held_out=_errors(actions, tree.spec.clip(test.target)))
+    return TestedTree(**vars(tree), held_out=_errors(actions, test.target))
 
 
 @jax.jit

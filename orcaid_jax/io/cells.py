@@ -1,13 +1,14 @@
 """From the text in a CSV column to numbers. Nothing is guessed: a doubt is an error."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.io.columns import Columns
+from orcaid_jax.io.columns import Columns, folded
 
 _MAX_CATEGORIES = 64
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "?"}
@@ -22,7 +23,7 @@ class Column:
     name: str
     numeric: bool  # True from the start if it must
     chunks: list[np.ndarray] = field(default_factory=list)
-    categories: dict[str, int] = field(default_factory=dict)
+    categories: dict[str, str] = field(default_factory=dict)  # folded, and as first spelled
     # For a point and a comma: the place of the first cell with one, and whether any such cell
     # could not be a whole number in groups of thousands.
     marked: dict[str, str] = field(default_factory=dict)
@@ -41,14 +42,15 @@ class Column:
         values = np.concatenate(self.chunks)
         if self.numeric:
             return {self.name: values}
-        if {label.lower() for label in self.categories} <= _TRUTH.keys():
-            truth = np.array([_TRUTH[label.lower()] for label in self.categories], np.float32)
+        if self.categories.keys() <= _TRUTH.keys():
+            truth = np.array([_TRUTH[key] for key in self.categories], np.float32)
             return {self.name: truth[values]}
         if len(self.categories) > len(values) / 2:
             raise self._no_category()
-        labels = sorted(self.categories.items())
+        codes = sorted((key, code) for code, key in enumerate(self.categories))
         return {
-            f"{self.name}={label}": (values == code).astype(np.float32) for label, code in labels
+            f"{self.name}={self.categories[key]}": (values == code).astype(np.float32)
+            for key, code in codes
         }
 
     def _numbers(self, rows: Sequence[int], cells: Sequence[str]) -> np.ndarray:
@@ -73,16 +75,22 @@ class Column:
         return values
 
     def _codes(self, rows: Sequence[int], cells: Sequence[str]) -> np.ndarray:
-        labels = [" ".join(cell.split()) for cell in cells]
-        for label in dict.fromkeys(labels):
-            if label not in self.categories:
-                self._check_present(rows[labels.index(label)], label)
-                if is_number(label):
+        codes = {}
+        for cell in dict.fromkeys(cells):
+            if (key := folded(cell)) not in self.categories:
+                self._check_present(rows[cells.index(cell)], cell)
+                if is_number(cell):
                     raise OrcaidError(f"{self.first} is not a number, as others there are")
                 if len(self.categories) == _MAX_CATEGORIES:
                     raise self._no_category()
-                self.categories[label] = len(self.categories)
-        return np.array([self.categories[label] for label in labels], np.uint8)
+                self.categories[key] = _spelling(cell)
+            if key not in _TRUTH and _spelling(cell) != self.categories[key]:
+                raise OrcaidError(
+                    f"{self._at(rows[cells.index(cell)], cell)} may or may not be the category "
+                    f"{self.categories[key]!r}; spell them the same, or more differently"
+                )
+            codes[cell] = list(self.categories).index(key)
+        return np.array([codes[cell] for cell in cells], np.uint8)
 
     def _check_present(self, row: int, cell: str) -> None:
         if cell.strip().lower() in _MISSING:
@@ -118,6 +126,10 @@ def check_decimal_marks(columns: Sequence[Column], delimiter: str) -> None:
     doubtful = marked.get(",") or (delimiter == ";" and marked.get("."))
     if doubtful and not any(column.surely_decimal for column in columns):
         raise OrcaidError(f"{doubtful} could be a decimal or thousands; {advice}")
+
+
+def _spelling(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", cell).split())
 
 
 def _with_points(text: str) -> str:

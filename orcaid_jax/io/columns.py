@@ -16,7 +16,7 @@ _MAX_VALUES = 500_000_000
 
 
 def roles(
-    names: Sequence[str], actions: Sequence[str], exclude: Sequence[str], need_features: bool = True
+    names: Sequence[str], actions: Sequence[str], exclude: Sequence[str]
 ) -> tuple[list[int], list[int]]:
     """The places of the features, and of the actions in the order asked for."""
     chosen = list(dict.fromkeys(_place(names, name) for name in actions))
@@ -25,7 +25,7 @@ def roles(
     name, uses = Counter(names[i] for i in features + chosen).most_common(1)[0]
     if uses > 1:
         raise OrcaidError(f"{uses} columns are named {name!r}; give each its own name")
-    if need_features and not 1 <= len(features) <= MAX_WIDTH:
+    if not 1 <= len(features) <= MAX_WIDTH:
         raise OrcaidError(f"there must be 1 to {MAX_WIDTH} features, not {len(features)}")
     return features, chosen
 

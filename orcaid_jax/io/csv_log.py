@@ -31,7 +31,7 @@ def read_csv(path: Path, actions: list[str], exclude: list[str]) -> tuple[Column
             reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
             rows = (row for row in enumerate(reader, 1) if "".join(row[1]).strip())
             return _table(rows, delimiter, actions, exclude)
-    except UnicodeDecodeError as error:
+    except (UnicodeDecodeError, clevercsv.Error) as error:  # the second is for a zero byte
         raise OrcaidError("it is not UTF-8 text; save it as CSV UTF-8, or as .npz") from error
     except csv.Error as error:
         raise OrcaidError(f"line {reader.line_num} is not valid CSV ({error})") from error
@@ -47,11 +47,12 @@ def _table(
     count = 0
     while chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(header) + 1)):
         check_shape(count := count + len(chunk), len(columns))
+        _check_length(chunk, header)
         numbers, cells = zip(*chunk, strict=True)
         by_place = list(itertools.zip_longest(*cells, fillvalue=""))
         _check_unnamed(numbers, by_place, header)
         for place, column in columns.items():
-            column.extend(numbers, by_place[place] if place < len(by_place) else ("",) * len(cells))
+            column.extend(numbers, by_place[place])
     if not count:
         raise OrcaidError("it has no rows under its header")
     check_decimal_marks(list(columns.values()), delimiter)
@@ -63,23 +64,41 @@ def _table(
 
 
 def _header(rows: Iterator[Row], actions: list[str]) -> tuple[list[str], Iterator[Row]]:
-    """The widest row above the numbers, or of those the one that names most of the actions."""
+    """Of the rows that are not numbers, the first of the widest that name the actions."""
     top, wanted = list(itertools.islice(rows, _TITLE_ROWS)), set(map(folded, actions))
-    names = [[" ".join(cell.split()) for cell in cells] for _, cells in top]
-    for row in names:  # NumPy writes its header as a comment
-        row[:] = row[1:] if row[0] == "#" and len(row) > len(names[-1]) else row
-        row[0] = row[0].removeprefix("# ")
-
-    def merit(i: int) -> tuple[bool, int, int]:
-        filled = [name for name in names[i] if name]
-        return len(filled) > 1 and wanted <= set(map(folded, filled)), len(filled), -i
-
     if not top:
         raise OrcaidError("it is empty")
-    best = max(range(len(top)), key=merit)
-    if not merit(best)[0] and all(map(is_number, filter(None, names[best]))):
+    candidates = {}
+    for i, (_, cells) in enumerate(top):
+        names = [" ".join(cell.split()) for cell in cells]
+        # NumPy writes its header as a comment.
+        names = names[1:] if names[0] == "#" and len(names) > len(top[-1][1]) else names
+        names[0] = names[0].removeprefix("#").strip() or names[0]
+        while names and not names[-1]:
+            names.pop()
+        filled = list(filter(None, names))
+        numbered = i == 0 and filled == list(map(str, range(len(filled))))  # as pandas numbers them
+        if numbered or not all(map(is_number, filled)):
+            candidates[i] = names
+    if not candidates:
         raise OrcaidError("it has no header; add a first row that names the columns")
-    return names[best], itertools.chain(top[best + 1 :], rows)
+
+    def merit(i: int) -> tuple[bool, int]:
+        names = candidates[i]
+        return len(names) > 1 and wanted <= set(map(folded, names)), len(names)
+
+    best = max(candidates, key=merit)
+    return candidates[best], itertools.chain(top[best + 1 :], rows)
+
+
+def _check_length(chunk: list[Row], header: list[str]) -> None:
+    """Even if the last column is excluded: the cell that is absent may be any."""
+    for number, cells in chunk:
+        if len(cells) < len(header):
+            raise OrcaidError(
+                f"row {number}, column {header[len(cells)]!r}: the value is missing, since the row "
+                f"has {len(cells)} of {len(header)} cells; fill it in, or remove the row"
+            )
 
 
 def _check_unnamed(

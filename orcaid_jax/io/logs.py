@@ -1,6 +1,6 @@
 """Logs of observations and actions, in .npz and CSV files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.files import GIB, PathLike, check_size, read_npz, reading
+from orcaid_jax.core.files import GIB, PathLike, check_size, npz_arrays, reading
 from orcaid_jax.core.spec import Bounds, variables
-from orcaid_jax.io.columns import Columns, check_shape, roles
+from orcaid_jax.io.columns import Columns, check_shape, folded, roles
 from orcaid_jax.io.csv_log import read_csv
 
 _MAX_BYTES = 4 * GIB
-_OBS_ARRAYS, _ACTION_ARRAYS = ("obs", "observations", "states"), ("actions", "action", "acts")
+_TABLES = ("obs", "observations", "states"), ("actions", "action", "acts")
 # An action saturates at an end of its range where it sits in this share of the rows, and in 5.
 _SATURATED = 0.01
 
@@ -54,24 +54,21 @@ def _names(argument: str, names: Sequence[str] | None) -> list[str]:
 
 
 def _read_npz(path: Path, actions: list[str], exclude: list[str]) -> tuple[Columns, Columns]:
-    arrays = read_npz(path, _MAX_BYTES)
-    obs, taken = (next(filter(arrays.__contains__, k), None) for k in (_OBS_ARRAYS, _ACTION_ARRAYS))
-    if obs and taken:
-        targets = _split(arrays, taken, "action")
-        columns = [*_split(arrays, obs, "feature"), *targets]
-        names = [name for name, _ in targets]
-        if not actions or [name.casefold() for name in actions] == [taken]:
-            actions = names
-        else:  # the actions that are not asked for are no features either
-            chosen = roles(names, actions, [], need_features=False)[1]
-            columns = [*columns[: -len(names)], *(targets[i] for i in chosen)]
-    elif actions:
-        columns = list(arrays.items())
-    else:
-        raise OrcaidError(
-            f"it has the arrays {list(arrays)}; save 'obs' and 'actions' with one row for each "
-            "step, or one array for each column and name the actions"
-        )
+    with npz_arrays(path, _MAX_BYTES) as arrays:
+        obs, taken = (next((k for k in keys if k in arrays), "") for keys in _TABLES)
+        if obs and taken and not (actions and arrays[obs].ndim == 1):
+            inputs, targets = _split(arrays, obs, "feature"), _split(arrays, taken, "action")
+            columns, names = inputs + targets, [name for name, _ in targets]
+            if not actions or list(map(folded, actions)) == [taken]:
+                actions = [name for name in names if folded(name) not in map(folded, exclude)]
+            exclude = exclude + names  # those that are not asked for are no features either
+        else:
+            columns = list(arrays.items())
+        if not actions:
+            raise OrcaidError(
+                f"it has the arrays {list(arrays)}; save 'obs' and 'actions' with one row for each "
+                "step, or one array for each column and name the actions"
+            )
     features, chosen = roles([name for name, _ in columns], actions, exclude)
     rows = np.shape(columns[chosen[0]][1])[:1] or (1,)
     check_shape(rows[0], len(features) + len(chosen))
@@ -81,14 +78,13 @@ def _read_npz(path: Path, actions: list[str], exclude: list[str]) -> tuple[Colum
     return first, second
 
 
-def _split(arrays: dict[str, np.ndarray], key: str, kind: str) -> list[tuple[str, np.ndarray]]:
-    if arrays[key].ndim not in (1, 2) or not arrays[key].size:
-        raise OrcaidError(f"{key} must have one row for each step, not shape {arrays[key].shape}")
-    table, names = arrays[key].reshape(len(arrays[key]), -1), arrays.get(f"{kind}_names")
-    named = variables(
-        kind, table.shape[1], None if names is None else names.astype(str).ravel().tolist()
-    )
-    return [(variable.name, column) for variable, column in zip(named, table.T, strict=True)]
+def _split(arrays: Mapping[str, np.ndarray], key: str, kind: str) -> list[tuple[str, np.ndarray]]:
+    table, names = arrays[key], arrays.get(f"{kind}_names")
+    if table.ndim not in (1, 2) or not table.size:
+        raise OrcaidError(f"{key} must have one row for each step, not shape {table.shape}")
+    columns = table.reshape(len(table), -1).T
+    named = variables(kind, len(columns), None if names is None else [*names.astype(str).flat])
+    return [(variable.name, column) for variable, column in zip(named, columns, strict=True)]
 
 
 def _checked(name: str, column: np.ndarray, shape: tuple[int, ...]) -> Float[np.ndarray, "N"]:

@@ -1,6 +1,8 @@
 """From whatever a user passes as a teacher to a policy of one flat observation."""
 
+import functools
 import inspect
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.layout import Layout
 from orcaid_jax.core.policy import Policy, as_policy
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.teachers.doubts import warn_if_unscaled
@@ -26,54 +29,48 @@ def adopt(agent: Any, env: Env, role: str) -> Policy:
     if isinstance(agent, Teacher) and agent.discrete:
         raise OrcaidError(f"the {role} picks discrete actions, but this task's are continuous")
     warn_if_unscaled(agent, env.spec)
-    keyed = _takes_a_key(agent)
-    act: Callable[..., Any] = _without_key if keyed else _called
+    key_name = _key_argument(agent)
+    act = functools.partial(_with_key, agent, key_name, 0) if key_name else agent
     flat = np.zeros(len(env.spec.features), np.float32)
-    view: Callable[[Any], Any] = _same
-    if env.layout is not None and env.layout.is_dict and not _works(act, agent, flat):
-        # If it takes neither, a file's teacher is better explained by the vector's width.
-        wants_dict = not isinstance(agent, Teacher) or agent.entry is not None
-        view = env.layout.unflatten if wants_dict and not hasattr(agent, "spec") else _same
-    if keyed and _works(act, agent, view(flat)):
-        _check_deterministic(agent, view(flat), role)
-    if not keyed and view is _same:
-        return as_policy(agent, env.spec, role)
-    return as_policy(lambda obs: act(agent, view(obs)), env.spec, role)
+    view = _dict_view(act, env.layout, flat) if env.layout and env.layout.is_dict else None
+    if key_name and _works(act, probe := view(flat) if view else flat):
+        _check_deterministic(agent, key_name, probe, role)
+    return as_policy(act if view is None else lambda obs: act(view(obs)), env.spec, role)
 
 
-def _takes_a_key(agent: Any) -> bool:
-    """As brax's inference functions do: (obs, key) -> (action, extras)."""
+def _dict_view(act: Any, layout: Layout, flat: np.ndarray) -> Callable[[Any], Any] | None:
+    """What to hand the teacher in place of the vector: its own entries, or the dict itself."""
+    if isinstance(act, Teacher):
+        return operator.itemgetter(np.array(layout.places(act.entries))) if act.entries else None
+    takes_dict = _works(act, layout.unflatten(flat)) or not _works(act, flat)
+    return layout.unflatten if callable(act) and takes_dict else None
+
+
+def _key_argument(agent: Any) -> str | None:
+    """Its name, for a function like brax's: (obs, key) -> (action, extras)."""
     try:
         parameters = inspect.signature(agent).parameters.values()
     except (TypeError, ValueError):
-        return False
+        return None
     needed = [p.name for p in parameters if p.default is p.empty]
-    return len(needed) == 2 and bool(re.search("key|rng", needed[1]))
+    return needed[1] if len(needed) == 2 and re.search("key|rng", needed[1]) else None
 
 
-def _without_key(agent: Any, obs: Any, seed: int = 0) -> Any:
-    result = agent(obs, jax.random.PRNGKey(seed))
+def _with_key(agent: Any, key_name: str, seed: int, obs: Any) -> Any:
+    result = agent(obs, **{key_name: jax.random.PRNGKey(seed)})
     return result[0] if isinstance(result, tuple) else result
 
 
-def _called(agent: Any, obs: Any) -> Any:
-    return agent(obs)
-
-
-def _same(obs: Any) -> Any:
-    return obs
-
-
-def _works(act: Callable[..., Any], agent: Any, obs: Any) -> bool:
+def _works(act: Any, obs: Any) -> bool:
     try:
-        act(agent, obs)
+        act(obs)
     except Exception:  # a real fault recurs, and is then reported
         return False
     return True
 
 
-def _check_deterministic(agent: Any, obs: Any, role: str) -> None:
+def _check_deterministic(agent: Any, key_name: str, obs: Any, role: str) -> None:
     with jax.ensure_compile_time_eval():
-        first, second = (_without_key(agent, obs, seed) for seed in range(2))
+        first, second = (_with_key(agent, key_name, seed, obs) for seed in range(2))
     if not is_traced(first) and not np.array_equal(first, second, equal_nan=True):
         raise OrcaidError(f"the {role} samples its actions; make it with deterministic=True")

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import check_size, optional_import
@@ -20,10 +19,13 @@ _CONFIG = "*config.json"
 _DEFAULT_ENTRY = "state"
 
 
+def find_configs(folder: Path) -> list[Path]:
+    return sorted(folder.glob(_CONFIG)) or sorted(folder.glob(f"[0-9]*/{_CONFIG}"))
+
+
 def read_checkpoint(folder: Path) -> Teacher:
     """From one step's folder, or the latest step in a folder of them."""
-    configs = sorted(folder.glob(_CONFIG)) or sorted(folder.glob(f"[0-9]*/{_CONFIG}"))
-    if not configs:
+    if not (configs := find_configs(folder)):
         raise OrcaidError(
             "it is a folder with no network config; give one that brax's trainer wrote to its "
             "save_checkpoint_path or checkpoint_logdir, or a file"
@@ -35,7 +37,7 @@ def read_checkpoint(folder: Path) -> Teacher:
         config = json.loads(configs[-1].read_bytes())
         statistics, weights, *_ = checkpoint.load(step.resolve())
         options = config["network_factory_kwargs"]
-        normaliser, entry = _normaliser(vars(statistics), options.get("policy_obs_key"))
+        normaliser, entries = _normaliser(vars(statistics), options.get("policy_obs_key"))
         width = len(normaliser.mean)
         network = jax.tree_util.Partial(_actor(width, config["action_size"], options), weights)
         jax.eval_shape(network, normaliser.mean)
@@ -47,7 +49,7 @@ def read_checkpoint(folder: Path) -> Teacher:
             f"{str(error)[:200]}); save it again, or pass the agent's inference function"
         ) from error
     return Teacher(
-        network, width, normaliser if config["normalize_observations"] else None, entry=entry
+        network, width, normaliser if config["normalize_observations"] else None, entries=entries
     )
 
 
@@ -75,7 +77,7 @@ def read_pickle(path: Path, activation: str | None) -> Teacher:
         statistics, dense = attributes(saved[0]), attributes(saved[1]).get("policy", saved[1])
         named = [dense["params"][f"hidden_{i}"] for i in range(len(dense["params"]))]
         *hidden, (weights, bias) = [(as_array(x["kernel"]), as_array(x["bias"])) for x in named]
-        normaliser, entry = _normaliser(statistics, None)
+        normaliser, entries = _normaliser(statistics, None)
         actions = len(bias) // 2  # the other half is the spread of its noise
         layers = [*hidden, (weights[:, :actions], bias[:actions])]
     except (LookupError, TypeError, ValueError) as error:
@@ -94,12 +96,14 @@ def read_pickle(path: Path, activation: str | None) -> Teacher:
     ):
         raise OrcaidError(f"the activation must be one of {', '.join(known)}, not {activation!r}")
     teacher = mlp_teacher(layers, known[activation], "tanh")
-    return replace(teacher, normaliser=normaliser, entry=entry)
+    return replace(teacher, normaliser=normaliser, entries=entries)
 
 
-def _normaliser(statistics: dict[str, Any], entry: str | None) -> tuple[Normaliser, str | None]:
+def _normaliser(
+    statistics: dict[str, Any], entry: str | None
+) -> tuple[Normaliser, tuple[str, ...]]:
     """And the entry of a dict observation that the policy sees, if it was trained on dicts."""
     parts: list[Any] = [statistics["mean"], statistics["std"]]
     entry = (entry or _DEFAULT_ENTRY) if isinstance(parts[0], Mapping) else None
     mean, std = (as_array(part[entry] if entry else part) for part in parts)
-    return Normaliser.of(mean, std, np.inf), entry
+    return Normaliser.of(mean, std), (entry,) if entry else ()

@@ -53,6 +53,8 @@ def warn_if_unscaled(teacher: Any, spec: Spec) -> None:
     """If wild observations drive its actions to -1 or 1 and no further, as a last tanh does."""
     if not isinstance(teacher, Teacher) or teacher.width != len(spec.features):
         return
+    if teacher.raw_actions or teacher.rescale is not None:
+        return
     low, high = spec.action_bounds
     if (
         is_traced(teacher)
@@ -63,7 +65,7 @@ def warn_if_unscaled(teacher: Any, spec: Spec) -> None:
     wild = np.random.default_rng(0).normal(scale=100, size=(64, teacher.width)).astype(np.float32)
     with jax.ensure_compile_time_eval():
         reach = np.abs(teacher(wild)).max()
-    if teacher.rescale is None and 0.99 <= reach <= 1:
+    if 0.99 <= reach <= 1:
         warnings.warn(
             f"The teacher's actions stay within [-1, 1], and the task's run from {low.min():g} to "
             f"{high.max():g}. If they were rescaled in training, add --rescale-actions, or "

@@ -74,9 +74,11 @@ def _located(source: str | os.PathLike[str]) -> Path:
     if source in BUNDLED:
         return Path(__file__).parent / "bundled" / f"{source}.npz"
     # Stable-Baselines3 adds the suffix when it saves and loads, so its users leave it out.
-    for path in Path(source), Path(f"{source}.zip"):
-        if path.is_file() or path.is_dir():
-            return path
+    path, zipped = Path(source), Path(f"{source}.zip")
+    if zipped.is_file() and not (path.is_file() or brax_agent.find_configs(path)):
+        return zipped
+    if path.is_file() or path.is_dir():
+        return path
     raise OrcaidError(
         f"no teacher file {str(source)!r}; the bundled teachers are {', '.join(BUNDLED)}"
     )
@@ -111,6 +113,8 @@ def _kind(path: Path) -> str:
             "a bare state_dict or PyTorch checkpoint does not say what the network computes; "
             + sb3.INSTEAD
         )
+    if start.startswith(b"PK"):  # Stable-Baselines3 adds no suffix to a name like ppo_lr0.001
+        return ".zip"
     if start.startswith(pickle.PROTO):  # brax's examples save without a suffix
         return "pickle"
     raise OrcaidError(

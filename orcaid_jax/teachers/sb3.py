@@ -52,12 +52,13 @@ def read(file: Path | IO[bytes]) -> Teacher:
     try:
         data = json.loads(description)
         _check_supported(data)
-        teacher = _teacher(data, _weights(checkpoint))
+        teacher, seen = _teacher(data, _weights(checkpoint)), data["observation_space"]
+        entries = attributes(_unpickled(seen))["spaces"] if "Dict" in seen[":type:"] else ()
     except OrcaidError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise OrcaidError(f"its 'data' is damaged ({error!r}); save it again") from error
-    return replace(teacher, training_returns=_training_returns(data))
+    return replace(teacher, entries=tuple(entries), training_returns=_training_returns(data))
 
 
 def _check_supported(data: dict[str, Any]) -> None:

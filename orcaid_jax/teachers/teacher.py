@@ -41,11 +41,13 @@ class Teacher:
     rescale: Float[np.ndarray, "2 A"] | None = None  # the bounds that [-1, 1] maps onto
     training_returns: Float[np.ndarray, "E"] | None = None  # of its last episodes
     discrete: bool = static(default=False)
-    entry: str | None = static(default=None)  # the part of a dict observation that it sees
+    entries: tuple[str, ...] = static(default=())  # of a dict observation, in the order it takes
+    raw_actions: bool = static(default=False)  # known to be in the task's own units
 
     def __call__(self, obs: Float[ArrayLike, "F"]) -> Float[ArrayLike, "A"]:
-        x: Any = obs[self.entry] if self.entry and isinstance(obs, Mapping) else obs
-        x = x if hasattr(x, "shape") else np.asarray(x, np.float32)
+        if isinstance(obs, Mapping):
+            raise OrcaidError(f"the teacher takes one flat vector, of the entries {self.entries}")
+        x: Any = obs if hasattr(obs, "shape") else np.asarray(obs, np.float32)
         if self.width is not None and x.shape[-1:] != (self.width,):
             raise OrcaidError(_mismatch(self.width, x.shape[-1] if x.shape else 1))
         if self.normaliser is not None:

@@ -1,6 +1,7 @@
 """Stable-Baselines3's VecNormalize, saved or live."""
 
 import os
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ def read(source: Any) -> Normaliser | None:
         return _normaliser(attributes(source))
     with reading("normaliser", source):
         check_size(Path(source).stat().st_size, MAX_BYTES)
-        return _normaliser(attributes(unpickle(Path(source).read_bytes())))
+        content = Path(source).read_bytes()
+        return _normaliser(attributes(unpickle(content)) if content[:1] == pickle.PROTO else {})
 
 
 def _normaliser(saved: dict[str, Any]) -> Normaliser | None:
