@@ -162,7 +162,7 @@ ABLATIONS = [
     for parts, tasks, seeds in (
         (WITHOUT, PENDULUM, (0, 1, 2)),
         (list(WITHOUT)[:4], named("HalfCheetah"), (0,)),
-        (["dropping lost states"], named("Hopper"), (0, 1, 2)),
+        (["dropping lost states"], named("Lunar", "Hopper"), (0, 1, 2)),
     )
     for part in parts
 ]
