@@ -35,6 +35,7 @@ def read_checkpoint(folder: Path) -> Teacher:
     checkpoint = optional_import("brax.training.checkpoint", "brax")
     try:
         config = json.loads(configs[-1].read_bytes())
+        _read_through(step)
         statistics, weights, *_ = checkpoint.load(step.resolve())
         options = config["network_factory_kwargs"]
         normaliser, entries = _normaliser(vars(statistics), options.get("policy_obs_key"))
@@ -51,6 +52,16 @@ def read_checkpoint(folder: Path) -> Teacher:
     return Teacher(
         network, width, normaliser if config["normalize_observations"] else None, entries=entries
     )
+
+
+def _read_through(step: Path) -> None:
+    """Orbax reads all arrays at once, and on damage prints a traceback for each of them."""
+    if (step / "manifest.ocdbt").exists():
+        base = {"driver": "file", "path": f"{step.resolve()}/"}
+        tensorstore = optional_import("tensorstore", "brax")
+        store = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
+        for key in store.list().result():
+            store.read(key).result()
 
 
 def _actor(width: int, actions: int, options: dict[str, Any]) -> Any:
