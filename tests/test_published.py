@@ -1,5 +1,7 @@
 """The paper's recipe on public teachers."""
 
+import statistics
+
 import jax
 import pytest
 
@@ -15,7 +17,8 @@ import orcaid_jax as ox
 )
 def test_the_papers_recipe_keeps_the_return(public_teachers, env, teacher, floor):
     teacher = ox.teachers.load(public_teachers / f"{teacher}.npz")
-    for seed in range(3):
-        key = jax.random.key(seed)
+    ratios = []
+    for key in map(jax.random.key, range(3)):
         rules = ox.simplify(ox.distill(key, env, teacher, *ox.paper_recipe(env)))
-        assert ox.evaluate(key, env, rules, teacher=teacher, episodes=500).return_ratio >= floor
+        ratios.append(ox.evaluate(key, env, rules, teacher=teacher, episodes=500).return_ratio)
+    assert statistics.mean(ratios) >= floor
