@@ -10,9 +10,10 @@ from tasks import LARGE, NINE, named
 
 import orcaid_jax as ox
 from orcaid_jax.imitation import aggregation
-from orcaid_jax.students.oblique import leaves, refinement
+from orcaid_jax.students.oblique import leaves, losses, refinement
 
 FITTING = "orcaid_jax.students.oblique.fitting"
+FORMULAS = "orcaid_jax.students.oblique.formulas"
 AGGREGATION = "orcaid_jax.imitation.aggregation"
 # CPU seconds of fitting, after which a peer keeps its last model.
 CAPS = {"CART": float("inf"), "Cubist": 240, "RuleFit": 60}
@@ -73,8 +74,9 @@ def teacher_states_only(key, data, *rest, aggregate=aggregation.aggregate):
     return kept, replace(queries, weight=queries.weight * (data.count == 0))
 
 
-def refine_unclipped(key, tree, data, bounds, steps):
-    return refinement.refine(key, tree, data, jnp.float32([[-1e9], [1e9]]) + 0 * bounds, steps)
+def refine_unclipped(key, tree, data, loss, steps):
+    unbounded = losses.ClippedSquares(jnp.float32([[-1e9], [1e9]]) + 0 * loss.bounds)
+    return refinement.refine(key, tree, data, unbounded, steps)
 
 
 def constant_heads(tree, regions, tolerance, size):
@@ -85,8 +87,8 @@ def unmerged(tree, moments, adjacent, max_mse):
     return replace(tree, region=jnp.arange(len(tree.region), dtype=jnp.int32)), moments
 
 
-def unrefined(key, tree, data, bounds, steps):
-    return tree, refinement.action_errors(tree, data, bounds).sum()
+def unrefined(key, tree, data, loss, steps):
+    return tree, loss.errors(tree, data).sum()
 
 
 def no_rivals(method, number, this, student, stage=ox.Orcaid._stage):
@@ -99,10 +101,10 @@ def no_last_line(method, number, this, student, stage=ox.Orcaid._stage):
 
 FULL_DEPTH = ((f"{FITTING}._EXTRA_LEVELS", (99,)), ("orcaid_jax.Orcaid._stage", no_last_line))
 KEEP_LOST = ((f"{AGGREGATION}.Habitat.without_lost", lambda self, states, ended_early: states),)
-NO_MERGING = ((f"{FITTING}.merge", unmerged),)
+NO_MERGING = ((f"{FORMULAS}.merge", unmerged),)
 NO_CLIP = (
-    (f"{FITTING}.through_the_clip", lambda tree, data, bounds: data),
-    (f"{FITTING}.unclip_linear_actions", lambda data, bounds: data),
+    (f"{FORMULAS}.through_the_clip", lambda tree, data, bounds: data),
+    (f"{FORMULAS}.unclip_linear_actions", lambda data, bounds: data),
     (f"{FITTING}.refine", refine_unclipped),
 )
 
@@ -128,7 +130,7 @@ def appendix_g(tasks, seeds, steps, max_mse, samples):
         "lower max_mse": (paper({"max_mse": max_mse}), ()),
         "fewer clusters": (paper(method={"clusters": 5}), ()),
         "fewer samples": (paper(method={"samples": samples}), ()),
-        "constant formulas": (paper(), ((f"{FITTING}.fit_heads", constant_heads),)),
+        "constant formulas": (paper(), ((f"{FORMULAS}.fit_heads", constant_heads),)),
         "no DAgger": (paper(method={"retries": 0}), ()),
         "no merging": (paper(), NO_MERGING),
     }
@@ -154,7 +156,7 @@ WITHOUT = {
     "merging": (default(), NO_MERGING),
     "the choice of depth": (default(), FULL_DEPTH),
     "rivals": (default(), (("orcaid_jax.Orcaid._stage", no_rivals),)),
-    "replays": (default(), (("orcaid_jax.Orcaid.replays", 0),)),
+    "replays": (default(), (("orcaid_jax.Orcaid.replays", 0), ("orcaid_jax.Orcaid.sets", 1))),
 }
 # Pendulum's states are bounded and soon all seen, so the parts that choose data get harder tasks.
 ABLATIONS = [

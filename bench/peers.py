@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.core.spec import Spec
 
 UNLIMITED = -np.inf, np.inf
 # On all rows, RuleFit would spend its whole cap on the first round, and see no states of its own.
@@ -29,7 +29,7 @@ class Rule(NamedTuple):
     limits: tuple = UNLIMITED  # on what this rule predicts
 
 
-class Fitted(NamedTuple):
+class Learnt(NamedTuple):
     rules: list
     predict: object  # the library's own
     size: int
@@ -75,7 +75,7 @@ def cart(x, y, count, seed):
         return [r for side, child in sides for r in leaves(child, [*path, (feature, side, cut)])]
 
     rules = leaves(0, [])
-    return Fitted(rules, lambda x: model.predict(x).reshape(len(x), -1), definition_7(rules))
+    return Learnt(rules, lambda x: model.predict(x).reshape(len(x), -1), definition_7(rules))
 
 
 def cubist(x, y, count, seed):
@@ -91,7 +91,7 @@ def cubist(x, y, count, seed):
         headers.append([field(header, name) for name in ("globalmean", "floor", "ceiling")])
         rules += [cubist_rule(text, action, x.shape[1], model.extrapolation) for text in texts]
     default, *limits = np.transpose(headers)
-    return Fitted(rules, each_action(models), definition_7(rules), default, limits)
+    return Learnt(rules, each_action(models), definition_7(rules), default, limits)
 
 
 def field(text, name):
@@ -129,11 +129,11 @@ def rulefit(x, y, count, seed):
             rules.append(Rule(conditions, {action: constant(rule.args[0], width)}))
     # The ORCAID paper does not charge RuleFit for distinct conditions.
     trims = models[0].winsorizer.winsor_lims
-    return Fitted(rules, each_action(models), uses_and_terms(rules), trims=trims)
+    return Learnt(rules, each_action(models), uses_and_terms(rules), trims=trims)
 
 
 @pytree
-class Boxes:
+class Boxes(Fitted):
     """Rules whose conditions each test one feature."""
 
     box: jax.Array  # [2, K, F]: a rule fires above the first and up to the second
@@ -143,21 +143,18 @@ class Boxes:
     limits: jax.Array  # [2, A]
     trims: jax.Array  # [2, F]
     default: jax.Array  # [A]: NaN where rules add up
-    size: jax.Array
-    status: jax.Array
-    spec: Spec = static()
+    counted: jax.Array
 
-    def __call__(self, obs):
+    @property
+    def size(self):
+        return self.counted
+
+    def outputs(self, obs):
         fires = jnp.all((obs > self.box[0]) & (obs <= self.box[1]), axis=1)[:, None] * self.owns
         values = jnp.clip(self.heads @ jnp.append(jnp.clip(obs, *self.trims), 1), *self.rule_limits)
         total, votes = jnp.sum(fires * values, axis=0), fires.sum(axis=0)
         mean = jnp.where(votes > 0, total / votes, self.default)
-        return self.spec.clip(
-            jnp.clip(jnp.where(jnp.isnan(self.default), total, mean), *self.limits)
-        )
-
-    def tallied(self, obs, weight):
-        return self
+        return jnp.clip(jnp.where(jnp.isnan(self.default), total, mean), *self.limits)
 
 
 def as_boxes(fitted, spec, slots):
@@ -176,7 +173,7 @@ def as_boxes(fitted, spec, slots):
     trims = np.broadcast_to(np.reshape(fitted.trims, (2, -1)), (2, width))
     default = np.full(actions, np.nan) if fitted.default is None else fitted.default
     arrays = map(np.float32, (box, heads, owns, rule_limits, limits, trims, default))
-    return Boxes(*arrays, np.int32(fitted.size), np.int32(0), spec)
+    return Boxes(*arrays, np.int32(fitted.size), status=np.int32(0), spec=spec)
 
 
 @dataclass(eq=False)
@@ -228,7 +225,7 @@ class Fitter:
         self.kept_seconds += kept_seconds
         if best is None:  # not even its smallest model fits, which leaves the mean action
             means = {a: constant(y[:, a].mean(), x.shape[1]) for a in range(actions)}
-            return Fitted([Rule([], means)], lambda x: np.tile(y.mean(0), (len(x), 1)), actions)
+            return Learnt([Rule([], means)], lambda x: np.tile(y.mean(0), (len(x), 1)), actions)
         return best
 
     def check(self):
@@ -254,13 +251,74 @@ class Peer:
         return self
 
     def blank(self, spec):
-        return jax.tree.map(jnp.asarray, as_boxes(Fitted([], None, 0), spec, self.max_size))
+        return jax.tree.map(jnp.asarray, as_boxes(Learnt([], None, 0), spec, self.max_size))
 
     def fit(self, key, data, start, stage):
-        def fill(context, outputs, data):
-            boxes = self.fitter(data, start.spec)
-            for output, values in zip(*map(jax.tree.leaves, (outputs, boxes)), strict=True):
-                np.asarray(output)[...] = values
+        return fitted_on_host(self.fitter, data, start)
 
-        # `pure_callback` copies its arguments on the thread that it blocks, and can hang.
-        return replace(buffer_callback(fill, start)(data), status=start.status)
+
+def fitted_on_host(fit, data, start):
+    def fill(context, outputs, data):
+        boxes = fit(data, start.spec)
+        for output, values in zip(*map(jax.tree.leaves, (outputs, boxes)), strict=True):
+            np.asarray(output)[...] = values
+
+    # `pure_callback` copies its arguments on the thread that it blocks, and can hang.
+    return replace(buffer_callback(fill, start)(data), status=start.status)
+
+
+@pytree
+class Classifier:
+    """scikit-learn's CART for discrete actions, with the most leaves that the size allows."""
+
+    max_size: int = static()
+    max_depth = 0
+
+    def checked(self, spec):
+        return self
+
+    def blank(self, spec):
+        return jax.tree.map(jnp.asarray, as_boxes(Learnt([], None, 0), spec, self.max_size // 2))
+
+    def fit(self, key, data, start, stage):
+        return fitted_on_host(self._boxes, data, start)
+
+    def _boxes(self, data, spec):
+        from sklearn.tree import DecisionTreeClassifier
+
+        real = np.asarray(data.weight) > 0
+        x, scores, weight = (np.asarray(part)[real] for part in jax.tree.leaves(data))
+        model = DecisionTreeClassifier(max_leaf_nodes=self.max_size // 2, random_state=0)
+        model.fit(x, scores.argmax(axis=1), weight)
+        # It grows best first, so a smaller tree is its first nodes.
+        trees = (class_rules(model, nodes) for nodes in range(model.tree_.node_count, 0, -2))
+        rules = next(rules for rules in trees if class_size(rules) <= self.max_size)
+        return as_boxes(Learnt(rules, None, class_size(rules)), spec, self.max_size // 2)
+
+
+def class_rules(model, nodes):
+    """Of its first `nodes` nodes. As in our rules, a split between equal actions is dropped."""
+    tree = model.tree_
+    lefts, rights, features, cuts = (
+        getattr(tree, name) for name in ("children_left", "children_right", "feature", "threshold")
+    )
+    actions, one = model.classes_[tree.value[:, 0].argmax(axis=1)], constant(1, tree.n_features)
+
+    def leaves(node, path):
+        if not 0 < lefts[node] < nodes:
+            return [Rule(path, {actions[node]: one})]
+        sides = ("<=", lefts[node]), (">", rights[node])
+        below = [
+            rule
+            for side, child in sides
+            for rule in leaves(child, [*path, (features[node], side, cuts[node])])
+        ]
+        alike = len({action for rule in below for action in rule.terms}) == 1
+        return [Rule(path, below[0].terms)] if alike else below
+
+    return leaves(0, [])
+
+
+def class_size(rules):
+    """Each action counts once, since its leaves make one rule."""
+    return definition_7(rules) - len(rules) + len({action for r in rules for action in r.terms})

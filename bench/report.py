@@ -10,18 +10,26 @@ from statistics import mean
 
 import contenders
 from matplotlib.figure import Figure
-from tasks import LARGE, NINE
+from scipy import stats
+from tasks import CLASSIC, LARGE, NINE, SMAX
 
 RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
-RETURNS = RESULTS / "returns.jsonl"
+RETURNS, DISCRETE = RESULTS / "returns.jsonl", RESULTS / "discrete.jsonl"
 COMPARED = [contender.name for contender in (contenders.DEFAULT, *contenders.PEERS)]
 TEACHER_ERROR, OWN_ERROR = "error_on_teacher_states", "error_on_own_states"
 
 
+def by_recipe(task):
+    lines = (line for path in (RETURNS, DISCRETE) for line in path.read_text().splitlines())
+    groups = {}
+    for run in sorted(map(json.loads, lines), key=lambda run: run["seed"]):
+        if run["teacher"] == task.teacher:
+            groups.setdefault(run["recipe"], []).append(run)
+    return groups
+
+
 def runs(recipe, task):
-    lines = RETURNS.read_text().splitlines() if RETURNS.exists() else []
-    found = (json.loads(line) for line in lines)
-    return [run for run in found if (run["recipe"], run["teacher"]) == (recipe, task.teacher)]
+    return by_recipe(task).get(recipe, [])
 
 
 def record(name, figures):
@@ -207,11 +215,69 @@ def large_log():
         yield *cells, f"{log['gigabytes']:.1f}"
 
 
+def classic_tasks():
+    yield (
+        *("teacher", "budget", "return %", "target", "by seed", "size", "agreement %"),
+        *("VIPER with CART", "its agreement %", "at larger budgets"),
+    )
+
+    def agreement(group):
+        return ", ".join(f"{100 - 100 * average(group, e):.0f}" for e in (TEACHER_ERROR, OWN_ERROR))
+
+    for task in CLASSIC:
+        groups = by_recipe(task)
+        own, carts = groups.pop("default", []), list(groups.values())
+        if own and carts:
+            first, *larger = (f"{percent(g, 1)} ({figure(g, 'size', '.0f')})" for g in carts)
+            yield (
+                *(task.teacher, task.size, f"**{percent(own, 1)}**", task.floor),
+                *(", ".join(map(with_interval, own)), figure(own, "size", ".0f"), agreement(own)),
+                *(first, agreement(carts[0]), ", ".join(larger) or "it matches"),
+            )
+
+
+def over_seeds(values, digits=1):
+    """The mean and half its 95% interval, by Student's t."""
+    radius = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
+    return f"{mean(values):.{digits}f} ± {radius:.{digits}f}"
+
+
+def table_ii():
+    yield "map", "recipe", "seeds", "win %", "consistency %", "return", "Φ %", "size", "rows"
+    for task in SMAX:
+        groups = {name: group for name, group in sorted(by_recipe(task).items()) if len(group) > 1}
+        if not groups:
+            continue
+        name, most = task.env.removeprefix("smax:"), max(groups.values(), key=len)
+        wins = over_seeds([100 * run["teacher_win_rate"] for run in most])
+        total = over_seeds([run["teacher_return"] for run in most], 2)
+        yield name, "teacher", len(most), wins, "", total, "", "", ""
+        for recipe, group in groups.items():
+            shares = ("win_rate", "consistency", "phi")
+            wins, agrees, phi = (over_seeds([100 * run[key] for run in group]) for key in shares)
+            total = over_seeds([run["return"] for run in group], 2)
+            counts = (figure(group, key, ",.0f") for key in ("size", "rows"))
+            yield "", recipe, len(group), wins, agrees, total, phi, *counts
+
+
+def smax_defaults():
+    yield "map", "% of the teacher's win rate", "target", "by seed", "peak GB"
+    for task, target in zip(SMAX, (90, 75, ""), strict=True):
+        if group := runs("FIPE, oblique tree", task):
+            kept = [100 * run["win_rate"] / run["teacher_win_rate"] for run in group]
+            yield (
+                *(task.env.removeprefix("smax:"), f"**{mean(kept):.1f}**", target),
+                ", ".join(f"{share:.0f}" for share in kept),
+                f"{max(run['gigabytes'] for run in group):.1f}",
+            )
+
+
 TABLES = {
     table.__name__: table
     for table in (
         *(default_recipe, peer_returns, peer_errors, large_tasks, no_budget, fine_tuning),
         *(fit_speed, scaling, distill_speed, decision_speed, large_log),
+        *(classic_tasks, table_ii, smax_defaults),
     )
 } | {
     "paper_ablations": lambda: ablations(contenders.PAPER_ABLATIONS),
@@ -261,11 +327,28 @@ def plot_curves():
     drawing.savefig(DOCS / "curves.png", dpi=110)
 
 
+def plot_learning():
+    drawing = Figure(figsize=(9, 5.5), layout="constrained")
+    panels = drawing.subplots(2, len(SMAX), sharex=True, sharey="row")
+    for task, column in zip(SMAX, panels.T, strict=True):
+        column[0].set_title(task.env)
+        column[1].set_xlabel("samples")
+        for recipe, group in sorted(by_recipe(task).items()):
+            for axes, name in zip(column, ("win_rate", "fidelity"), strict=True):
+                means = map(mean, zip(*(run["curve"][name] for run in group), strict=True))
+                axes.plot(group[0]["curve"]["samples"], list(means), label=recipe)
+    panels[0, 0].set_ylabel("win rate")
+    panels[1, 0].set_ylabel("agreement on the teacher's states")
+    drawing.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    drawing.savefig(DOCS / "learning.png", dpi=110)
+
+
 def main():
     page = DOCS / "benchmarks.md"
     page.write_text(with_current_tables(page.read_text("utf-8")), "utf-8")
     plot_returns()
     plot_curves()
+    plot_learning()
 
 
 if __name__ == "__main__":

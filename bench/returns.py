@@ -66,26 +66,33 @@ def run_seeds(folder, place, task, seeds):
             print(*case.values(), seed, figures["return_ratio"], file=sys.stderr)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def command_line(description):
+    """The teachers' folder, and the function that gives the seeds which are still to run."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("teachers", type=Path, help="the folder of .npz files")
     parser.add_argument(
         "--only", default="", help="a regular expression for 'RECIPE: TEACHER SEED'"
     )
     arguments = parser.parse_args()
-    only = re.compile(arguments.only)
-    for place, contender in enumerate(contenders.ALL):
-        for task in contender.tasks:
-            done = {run["seed"] for run in report.runs(contender.name, task)}
-            wanted = (
-                s for s in contender.seeds if only.search(f"{contender.name}: {task.teacher} {s}")
-            )
-            if seeds := [seed for seed in wanted if seed not in done]:
-                # A fresh process has its own peak memory, and no program compiled before a swap.
-                with multiprocessing.get_context("spawn").Pool(1) as pool:
-                    pool.apply(run_seeds, (arguments.teachers, place, task, seeds))
-    report.main()
+
+    def wanted_seeds(contender, task):
+        done = {run["seed"] for run in report.runs(contender.name, task)}
+        cases = {seed: f"{contender.name}: {task.teacher} {seed}" for seed in contender.seeds}
+        return [s for s, case in cases.items() if s not in done and re.search(arguments.only, case)]
+
+    return arguments.teachers, wanted_seeds
+
+
+def in_fresh_process(function, *arguments):
+    """It has its own peak memory, and no program compiled before a swap."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(function, arguments)
 
 
 if __name__ == "__main__":
-    main()
+    folder, wanted_seeds = command_line(__doc__)
+    for place, contender in enumerate(contenders.ALL):
+        for task in contender.tasks:
+            if seeds := wanted_seeds(contender, task):
+                in_fresh_process(run_seeds, folder, place, task, seeds)
+    report.main()

@@ -8,7 +8,7 @@ import orcaid_jax as ox
 class Task(NamedTuple):
     teacher: str
     env: str
-    size: int
+    size: int | None
     episodes: int  # to test on
     floor: int | None = None  # the return to reach, in percent
     published: str = ""  # the ORCAID paper's return (size), with teachers of its own
@@ -37,6 +37,13 @@ LARGE = [
     Task("Ant-berkeley", "gymnasium:Ant-v4", 1600, 50),
     Task("Humanoid-awr", "gymnasium:Humanoid-v4", 4000, 50),
 ]
+CLASSIC = [
+    Task("CartPole-dqn", "gymnax:CartPole-v1", 12, 1000, 99),
+    Task("MountainCar-dqn", "gymnax:MountainCar-v0", 24, 1000, 97),
+    Task("Acrobot-dqn", "gymnax:Acrobot-v1", 40, 1000, 95),
+    Task("LunarLander-ppo", "gymnasium:LunarLander-v3", 120, 200, 95),
+]
+SMAX = [Task(f"smax-{name}", f"smax:{name}", None, 300) for name in ("3m", "8m", "2s_vs_1sc")]
 
 
 def named(*starts):

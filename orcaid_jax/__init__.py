@@ -4,19 +4,25 @@ from orcaid_jax import envs, teachers
 from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.run import Run
 from orcaid_jax.explain.plot import plot
+from orcaid_jax.imitation.dagger import Dagger, Viper
 from orcaid_jax.imitation.evaluation import evaluate
+from orcaid_jax.imitation.fipe import Fipe
 from orcaid_jax.imitation.orcaid import Orcaid
 from orcaid_jax.imitation.paper import Paper
 from orcaid_jax.imitation.report import Report
 from orcaid_jax.improve.finetune import Tuned, finetune
 from orcaid_jax.io.export import export
-from orcaid_jax.io.rule_file import load, save
-from orcaid_jax.recipes import distill, fit, paper_recipe
+from orcaid_jax.io.storage import load, save
+from orcaid_jax.recipes import default_recipe, distill, fit, paper_recipe
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
-from orcaid_jax.students import ObliqueTree
+from orcaid_jax.students import AxisTree, Knn, ObliqueTree, Svm
 
 __all__ = [
+    "AxisTree",
+    "Dagger",
+    "Fipe",
+    "Knn",
     "ObliqueTree",
     "Orcaid",
     "OrcaidError",
@@ -26,7 +32,10 @@ __all__ = [
     "RuleSet",
     "Run",
     "Status",
+    "Svm",
     "Tuned",
+    "Viper",
+    "default_recipe",
     "distill",
     "envs",
     "evaluate",

@@ -9,14 +9,14 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
 from orcaid_jax.core.student import Student
-from orcaid_jax.core.tree import Tree
 from orcaid_jax.envs import make
-from orcaid_jax.imitation.collect import Batching
+from orcaid_jax.imitation.fipe import Fipe
 from orcaid_jax.imitation.held_out import fit_and_test
 from orcaid_jax.imitation.loop import Problem, Progress, run_loop
 from orcaid_jax.imitation.method import Method
@@ -59,20 +59,22 @@ def distill(
     Args:
         key: Picks all that is random.
         env: An environment, or anything that `ox.envs.make` takes.
-        teacher: Any function from one observation to one action, a brax inference function, or a
-            Stable-Baselines3 model.
-        student: What to fit. `ObliqueTree()` by default.
-        method: How to gather data and choose among models. `Orcaid()` by default.
+        teacher: Any function from one observation to one action or to the scores of discrete
+            actions, a brax inference function, or a Stable-Baselines3 model.
+        student: What to fit. By default, that of `default_recipe`.
+        method: How to gather data and choose among models. By default, that of `default_recipe`.
         progress: Called with (rounds done, rounds in all). Python then drives the rounds.
     """
     key, env = as_key(key), make(env)
-    method = Orcaid() if method is None else method
+    usual_student, usual_method = default_recipe(env)
+    student = usual_student if student is None else student
+    method = usual_method if method is None else method
     if isinstance(method, type) or not isinstance(method, Method):
         raise OrcaidError(f"the method must be an object such as ox.Orcaid(), not {method!r}")
-    teacher, method = loaded(teacher), method.checked()
+    teacher, method = loaded(teacher), method.checked(env.spec)
     problem = Problem(key, env, adopt(teacher, env, "teacher"), _checked(student, env.spec), method)
     run = run_loop(problem, progress)
-    batching = Batching.of(env, method)
+    batching = problem.batching
     warn_if_far_below(teacher, run.teacher_return, batching.episodes * batching.sets)
     return run
 
@@ -87,7 +89,8 @@ def fit(
     action_names: Sequence[str] | None = None,
     action_bounds: Bounds | None = None,
     exclude: Sequence[str] = (),
-) -> Tree:
+    discrete: bool = False,
+) -> Fitted:
     """Fit a student to arrays, which works under `jit` and `vmap`, or to a log.
 
     A log's fit leaves out a fifth of the rows, and the result's `held_out` has the error on them.
@@ -102,22 +105,33 @@ def fit(
         action_bounds: (low, high), each one number or one for each action. Actions are clipped.
             By default arrays have none, and a log has those at which its actions saturate.
         exclude: The names of a log's columns that are no features.
+        discrete: Each row's action is one choice: its index, or a score for each action.
     """
     key, student = as_key(key), ObliqueTree() if student is None else student
     if from_log := isinstance(obs, str | os.PathLike):
-        log = read_log(obs, actions, exclude)  # type: ignore[arg-type]
+        log = read_log(obs, actions, exclude, discrete)  # type: ignore[arg-type]
         obs, actions = log.obs, log.actions
         feature_names = log.feature_names if feature_names is None else feature_names
         action_names = log.action_names if action_names is None else action_names
-        action_bounds = log.saturation if action_bounds is None else action_bounds
+        action_bounds = log.saturation if action_bounds is None and not discrete else action_bounds
     elif exclude:
         raise OrcaidError("exclude names columns of a log; with arrays, leave the columns out")
     bounds = UNBOUNDED if action_bounds is None else action_bounds
-    data, spec = as_dataset(obs, actions, feature_names, action_names, bounds)  # type: ignore[arg-type]
+    data, spec = as_dataset(obs, actions, feature_names, action_names, bounds, discrete)  # type: ignore[arg-type]
     if isinstance(student, ObliqueTree) and student.max_features is None:
         student = replace(student, max_features=len(spec.features))  # one fit can afford them all
     student = _checked(student, spec)
     return (fit_and_test if from_log else fit_once)(key, data, student, student.blank(spec))
+
+
+def default_recipe(env: Any) -> tuple[ObliqueTree, Orcaid | Fipe]:
+    """The student and method that suit a task's actions.
+
+    Where a mask says which are legal, each leaf has a formula for every action, so fewer suffice.
+    """
+    if make(env).spec.masked:
+        return ObliqueTree(max_depth=3), Fipe()
+    return ObliqueTree(), Orcaid()
 
 
 def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
@@ -131,7 +145,7 @@ def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
         population=48,
         generations=40,
     )
-    if task is None:
+    if task not in _PAPER_SETTINGS:
         return student, Paper()
     steps, clusters, samples, noise, max_mse, depth = _PAPER_SETTINGS[task]
     return (
@@ -140,8 +154,7 @@ def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
     )
 
 
-def _checked(student: Student | None, spec: Spec) -> Student:
-    student = ObliqueTree() if student is None else student
+def _checked(student: Student, spec: Spec) -> Student:
     if isinstance(student, type) or not isinstance(student, Student):
         raise OrcaidError(
             f"the student must be an object such as ox.ObliqueTree(), not {student!r}"

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from gymnax.environments import environment, spaces
 from orcaid_jax.core.spec import UNBOUNDED, Spec, variables
 from orcaid_jax.core.tree import Tree
 
+FIXTURES = Path(__file__).parent / "fixtures"
 LOW, HIGH = np.float32([0.5, -30]), np.float32([2, 10])
 
 
@@ -73,6 +75,11 @@ def two_lines(left, right):
 
 def spec_of(features, actions, bounds=UNBOUNDED):
     return Spec(variables("feature", features), variables("action", actions, bounds=bounds))
+
+
+def choice_spec(features, actions, masked=False):
+    spec = replace(spec_of(features, actions), discrete=True)
+    return spec.with_mask() if masked else spec
 
 
 def tree_of(spec, **fields):

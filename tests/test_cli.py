@@ -14,6 +14,7 @@ import orcaid_jax as ox
 
 RULES = str(Path(__file__).parent / "fixtures" / "rules_v1.json")
 PENDULUM = ["--env", "gymnax:Pendulum-v1"]
+TAUGHT = ["--teacher", "pendulum", "--out", "r.json"]
 
 
 @pytest.fixture
@@ -65,6 +66,17 @@ def test_the_papers_recipe_in_gymnasium_within_a_size(orcaid, tmp_path):
     assert "<svg" in (tmp_path / "curve.svg").read_text()
 
 
+def test_a_team_is_distilled_and_its_wins_are_reported(orcaid):
+    task = ["--env", "smax:2s_vs_1sc", "--teacher", "smax-2s_vs_1sc", "--episodes", "50"]
+    result = orcaid("distill", *task, "--method", "viper", "--student", "svm", "--out", "svm.json")
+    assert result.stdout.startswith("A linear support vector machine"), result.stderr
+    figures = json.loads(orcaid("evaluate", "svm.json", *task, "--json").stdout)
+    assert 0 <= figures["win_rate"] <= 1 and figures["teacher_win_rate"] > 0.8
+    assert f"consistency       {figures['consistency']:.1%}" in result.stdout
+    assert figures["consistency"] > 0.5
+    assert "has no rules" in orcaid("export", "svm.json", "policy.c").stderr
+
+
 def test_a_spreadsheets_log_becomes_rules(orcaid, tmp_path):
     rows = (f"9:{i};{i % 7},5;{3 * (i % 7)},5\n" for i in range(50))
     (tmp_path / "log.csv").write_text("Night shift;;\nTime;level;Valve\n" + "".join(rows))
@@ -99,6 +111,8 @@ def test_the_users_own_task_is_found_in_the_current_folder(orcaid, tmp_path):
         (["distill", *PENDULUM, "--teacher", "x", "--out", "r.json", "--plot", "c.gif"], "suffix"),
         (["distill", *PENDULUM, "--teacher", "pendulum", "--out", "no/r.json"], "no folder"),
         (["distill", *PENDULUM, "--teacher", "mountain_car", "--out", "r.json"], "2 features"),
+        (["distill", *PENDULUM, *TAUGHT, "--method", "viper"], "use DAgger or FIPE"),
+        (["distill", *PENDULUM, *TAUGHT, "--student", "knn", "--max-size", "9"], "for trees"),
     ],
 )
 def test_a_mistake_gets_one_line_and_no_traceback(orcaid, arguments, cause, tmp_path):

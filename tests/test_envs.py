@@ -163,8 +163,7 @@ def test_names_are_the_users_own_where_the_task_is_not_known():
         ("gymnax:Nope-v0", "Nope-v0"),
         ("gymnasium:Nope-v0", "Nope"),
         ("brax:nope", "no environment 'nope'"),
-        ("gymnax:CartPole-v1", "only continuous actions"),
-        ("gymnasium:CartPole-v1", "only continuous actions"),
+        ("smax:4m", "no map '4m'"),
         (42, "not int"),
     ],
 )

@@ -1,65 +1,29 @@
 """Exported rules, run by a C compiler, a bare Python, ONNX Runtime, a Markdown parser and LaTeX."""
 
-import ctypes
 import json
-import runpy
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import gymnasium
 import jax
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
+from exporters import in_c, in_onnx, in_python
 from markdown_it import MarkdownIt
-from support import act, random_tree, spec_of, tree_of
+from support import FIXTURES, act, random_tree, spec_of, tree_of
 
 import orcaid_jax as ox
 from orcaid_jax.core.spec import Spec, variables
 from orcaid_jax.rules.text import quoted
 
-FIXTURES = Path(__file__).parent / "fixtures"
-STRICT_C = ["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wconversion", "-Werror", "-O2"]
 NAMES = [
     *("pole angle", "pole_angle", "pole-angle", "θ̇", "ω²", "größe", "温度", "if", "float", "x[0]"),
     *('"""; raise SystemExit(3) #', "*/ int x; /*", "ends in \\", "trigraph ??/", "coding: rot13"),
     *("`a`` | <b>**c**</b> [d](e)", r"$\input{nothing}%&#_^~", "{x} %s", "^^M !` --"),
 ]
-
-
-def in_c(rules, folder, *flags):
-    ox.export(rules, folder / "policy.c")
-    # With no library to link, any call to one would be an undefined symbol.
-    link = ["-shared", "-fPIC", "-nostdlib", "-Wl,--no-undefined", "-fno-stack-protector"]
-    subprocess.run(
-        [*STRICT_C, *link, *flags, "policy.c", "-o", "policy.so"], cwd=folder, check=True
-    )
-    decide = ctypes.CDLL(str(folder / "policy.so")).orcaid_act
-    decide.argtypes = [ctypes.c_void_p] * 2
-
-    def run(obs):
-        obs, actions = np.float32(obs), np.zeros((len(obs), len(rules.spec.actions)), np.float32)
-        pairs = zip(obs, actions, strict=True)
-        return np.array([decide(x.ctypes.data, a.ctypes.data) for x, a in pairs]), actions
-
-    return run
-
-
-def in_python(rules, folder):
-    ox.export(rules, folder / "policy.py")
-    decide = runpy.run_path(str(folder / "policy.py"))["decide"]
-    return lambda obs: map(np.array, zip(*map(decide, np.float32(obs).tolist()), strict=True))
-
-
-def in_onnx(rules, folder):
-    ox.export(rules, folder / "policy.onnx")
-    onnx.checker.check_model(folder / "policy.onnx", full_check=True)
-    session = onnxruntime.InferenceSession(folder / "policy.onnx")
-    return lambda obs: session.run(["rule", "action"], {"obs": np.float32(obs)})
 
 
 @pytest.fixture(params=[in_c, in_python, in_onnx])

@@ -8,6 +8,7 @@ from support import spec_of, tree_of
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.students.oblique.leaves import leaf_moments
+from orcaid_jax.students.oblique.losses import ClippedSquares, WrongScores
 from orcaid_jax.students.oblique.merging import merge, touching_leaves
 from orcaid_jax.students.oblique.proposals import plane_through, whitening
 from orcaid_jax.students.oblique.soft_routing import Batch, Coefficients, Paths, soft_gradient
@@ -72,19 +73,34 @@ def test_merging_criteria(levels, noise, max_mse, regions):
     assert merged_regions(data_of(target), max_mse).tolist() == regions
 
 
-def test_the_soft_gradient_matches_finite_differences_in_float64():
+def both_squares(reach, outputs, target):
+    misses = outputs - target.T[:, None]
+    return np.sum(np.sum(reach * misses**2, axis=1) + np.sum(reach * misses, axis=1) ** 2, axis=0)
+
+
+def root_of_the_right_chance(reach, outputs, marks):
+    odds = np.exp(outputs) * (marks.T[:, None] >= 0)
+    right = np.sum(odds * (marks.T[:, None] == 1), axis=0) / odds.sum(axis=0)
+    return -2 * np.sqrt(np.sum(reach * right, axis=0) + 1e-4)
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_the_soft_gradient_matches_finite_differences_in_float64(discrete):
     rng, softness = np.random.default_rng(2), 0.3
     planes, heads = rng.normal(size=(3, 3)), rng.normal(size=(2, 4, 3))
     rows = np.column_stack([SQUARE[:50], np.ones(50)])
     target, weight = rng.normal(size=(50, 2)), rng.uniform(size=50)
+    loss, by_row = ClippedSquares(jnp.float32([[-99, -99], [99, 99]])), both_squares
+    if discrete:
+        target = rng.choice([[1, 0], [0, 1], [0, 1], [1, -1]], 50)
+        loss, by_row = WrongScores(), root_of_the_right_chance
 
     def error(flat):
         right = 1 / (1 + np.exp(-flat[:9].reshape(3, 3) @ rows.T / softness))
         left = 1 - right
         reach = [left[0] * left[1], left[0] * right[1], right[0] * left[2], right[0] * right[2]]
-        misses = flat[9:].reshape(2, 4, 3) @ rows.T - target.T[:, None]
-        both = np.sum(reach * misses**2, axis=1) + np.sum(reach * misses, axis=1) ** 2
-        return both.sum(axis=0) @ weight / weight.sum()
+        outputs = flat[9:].reshape(2, 4, 3) @ rows.T
+        return by_row(np.array(reach), outputs, target) @ weight / weight.sum()
 
     flat = np.append(planes, heads)
     expected = [(error(flat + step) - error(flat - step)) / 2e-6 for step in 1e-6 * np.eye(33)]
@@ -93,6 +109,6 @@ def test_the_soft_gradient_matches_finite_differences_in_float64():
         Paths.of(BRICKS),
         Batch.of(Dataset(*map(jnp.float32, (SQUARE[:50], target, weight)))),
         softness,
-        jnp.float32([[-99, -99], [99, 99]]),
+        loss,
     )
     np.testing.assert_allclose(np.append(*gradient), expected, atol=1e-4)

@@ -1,6 +1,9 @@
 """What to tell a user about a result."""
 
 import orcaid_jax as ox
+from orcaid_jax.core.student import Student
+from orcaid_jax.core.tree import MAX_DEPTH, Tree
+from orcaid_jax.imitation.method import Method
 
 SHORTFALL = "The rules fall well short of the teacher."
 CHECK_THE_TASK = (
@@ -25,22 +28,24 @@ def falls_short(report: ox.Report) -> bool:
     return teacher is not None and teacher - report.mean_return > _TOLERATED_LOSS * abs(teacher)
 
 
-def remedies(
-    run: ox.Run, report: ox.Report, student: ox.ObliqueTree, method: ox.Orcaid | ox.Paper
-) -> str:
+def remedies(run: ox.Run, report: ox.Report, student: Student, method: Method) -> str:
     """The shortfall, and what to try, most promising first."""
     steps = []
     if isinstance(method, ox.Paper):
         steps.append("--method orcaid, which learns from all the states that the rules visit")
+    if not isinstance(student, ox.ObliqueTree):
+        steps.append("--student oblique")
     if student.max_size is not None:
         steps.append(f"--max-size {2 * student.max_size}, or no --max-size")
-    most_rules = (run.history.policy.shares > 0).sum(axis=1).max()
-    if most_rules > 2**student.max_depth / 2 and student.max_depth < 8:
-        steps.append(f"--max-depth {student.max_depth + 1}, which allows twice the rules")
+    if isinstance(trees := run.history.policy, Tree) and student.max_depth < MAX_DEPTH:
+        most_leaves = trees.weights.any(axis=2).sum(axis=1).max() + 1
+        if most_leaves > 2**student.max_depth / 2:
+            steps.append(f"--max-depth {student.max_depth + 1}, which allows twice the rules")
     figures = report.as_dict()
     drifts = figures["error_on_own_states"] > _DRIFT * figures["error_on_teacher_states"]
     steps.append(
         "another --seed" + ", since these rules drift to states that they fit badly" * drifts
     )
-    steps.append("`orcaid finetune`, which trades fidelity for return")
+    if isinstance(run.policy, Tree):
+        steps.append("`orcaid finetune`, which trades fidelity for return")
     return "\n  ".join([f"{SHORTFALL} Try:", *steps])

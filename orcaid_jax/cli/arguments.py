@@ -89,11 +89,17 @@ def _parser() -> argparse.ArgumentParser:
     for command in distill, fit:
         command.add_argument("--max-size", type=int, help="the size that the rules never exceed")
         command.add_argument("--max-depth", type=int, help="the most conditions above a leaf")
+        command.add_argument("--student", choices=commands.STUDENTS, help="what to fit (oblique)")
     fit.add_argument("log", help="a CSV or .npz file with one row for each step")
     inputs.add_names(fit, "--actions", "the columns that are actions")
     inputs.add_names(fit, "--exclude", "columns that are no features, such as the time")
     inputs.add_names(fit, "--feature-names", "in place of the log's own")
     inputs.add_names(fit, "--action-names", "in place of the log's own")
+    fit.add_argument(
+        "--discrete",
+        action="store_true",
+        help="the action is one choice: a column of indices or words, or a score for each action",
+    )
     fit.add_argument(
         "--action-bounds",
         nargs=2,
@@ -102,9 +108,13 @@ def _parser() -> argparse.ArgumentParser:
         help="to clip all actions to; by default, where the log's actions saturate",
     )
     distill.add_argument(
-        "--method", choices=["orcaid", "paper"], default="orcaid", help="the recipe (orcaid)"
+        "--method",
+        choices=commands.METHODS,
+        help="how to gather data and choose a model (fipe if a mask limits actions, else orcaid)",
     )
-    distill.add_argument("--plot", help="draw size against return in a .png, .svg or .pdf file")
+    distill.add_argument(
+        "--plot", help="draw return over size, or over samples, in a .png, .svg or .pdf file"
+    )
     finetune.add_argument("--generations", type=int, default=100, help="of evolution (100)")
     finetune.add_argument("--population", type=int, default=32, help="in each generation (32)")
     finetune.add_argument(

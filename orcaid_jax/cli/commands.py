@@ -14,8 +14,22 @@ from tqdm import tqdm
 
 import orcaid_jax as ox
 from orcaid_jax.cli import advice, inputs
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.student import Student
+from orcaid_jax.core.tree import Tree
 from orcaid_jax.explain.plot import plot_format
+from orcaid_jax.imitation.method import Method
+from orcaid_jax.rules.simplify import finished
 from orcaid_jax.rules.text import quoted
+
+STUDENTS = {"oblique": ox.ObliqueTree, "axis": ox.AxisTree, "knn": ox.Knn, "svm": ox.Svm}
+METHODS = {
+    "orcaid": ox.Orcaid,
+    "paper": ox.Paper,
+    "dagger": ox.Dagger,
+    "viper": ox.Viper,
+    "fipe": ox.Fipe,
+}
 
 
 def demo(options: Namespace) -> None:
@@ -31,15 +45,15 @@ def distill(options: Namespace) -> None:
     if options.plot is not None:
         plot_format(options.plot)
     env, teacher = _task_and_teacher(options)
-    student, method = (
-        ox.paper_recipe(env) if options.method == "paper" else (ox.ObliqueTree(), ox.Orcaid())
-    )
-    student = _limited(student, options)
+    tree, method = (ox.paper_recipe if options.method == "paper" else ox.default_recipe)(env)
+    if options.method not in (None, "paper"):
+        method = METHODS[options.method]()
+    student = _student(tree, options)
     run, report = _distill(options, env, teacher, student, method)
-    if options.method == "orcaid" and options.max_size is None:
+    if isinstance(method, ox.Orcaid) and options.max_size is None:
         print(f"{'chosen as':<18}{advice.why_chosen(run)}", flush=True)
     if options.plot is not None:
-        ox.plot(run, options.plot)
+        ox.plot(run, options.plot, over="samples" if isinstance(method, ox.Dagger) else "size")
     if advice.falls_short(report):
         print(advice.remedies(run, report, student, method), file=sys.stderr)
 
@@ -48,13 +62,13 @@ def _distill(
     options: Namespace,
     env: ox.envs.Env,
     teacher: Any,
-    student: ox.ObliqueTree,
-    method: ox.Orcaid | ox.Paper,
+    student: Student,
+    method: Method,
 ) -> tuple[ox.Run, ox.Report]:
     key = jax.random.key(options.seed)
     with _progress("distilling", "round") as progress:
         run = ox.distill(key, env, teacher, student, method, progress=progress)
-    rules = _publish(ox.simplify(run), options.out)
+    rules = _publish(run.policy, options.out)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     print(report, flush=True)
     return run, report
@@ -63,21 +77,24 @@ def _distill(
 def fit(options: Namespace) -> None:
     """Fit rules to a log, with no teacher or simulator, and report the error on held-out rows."""
     print("fitting; the first time for each shape of log also compiles", file=sys.stderr)
-    tree: Any = ox.fit(
+    model = ox.fit(
         jax.random.key(options.seed),
         options.log,
         options.actions,
-        _limited(ox.ObliqueTree(), options),
+        _student(ox.ObliqueTree(), options),
         feature_names=options.feature_names,
         action_names=options.action_names,
         action_bounds=options.action_bounds,
         exclude=options.exclude or (),
+        discrete=options.discrete,
     )
-    rules = _publish(ox.simplify(tree), options.out)
-    rows, errors, shares = jax.device_get(tree.held_out)
-    print(f"{'features':<18}{', '.join(map(quoted, rules.spec.feature_names))}")
+    spec, (rows, *figures) = _publish(model, options.out).spec, jax.device_get(model.held_out)
+    print(f"{'features':<18}{', '.join(map(quoted, spec.feature_names))}")
     print(f"{'held-out rows':<18}{rows}")
-    for name, error, share in zip(rules.spec.action_names, errors, shares, strict=True):
+    if spec.discrete:
+        print(f"{'agreement':<18}{figures[0]:.1%} of those")
+        return
+    for name, error, share in zip(spec.action_names, *figures, strict=True):
         explained = f", R^2 {share:.4f}" * (not math.isnan(share))
         print(f"{'held-out error':<18}{quoted(name)}: root mean square {error:.3g}{explained}")
 
@@ -111,7 +128,8 @@ def evaluate(options: Namespace) -> None:
     key = jax.random.key(options.seed)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     if options.json:
-        print(json.dumps({"size": rules.size, "rules": len(rules)} | report.as_dict(), indent=2))
+        count = len(rules) if isinstance(rules, ox.RuleSet) else None
+        print(json.dumps({"size": int(rules.size), "rules": count} | report.as_dict(), indent=2))
     else:
         print(_size(rules), report, sep="\n", flush=True)
         if advice.falls_short(report):
@@ -133,20 +151,28 @@ def _task_and_teacher(options: Namespace) -> tuple[ox.envs.Env, ox.teachers.Teac
     return env, inputs.teacher(options, env)
 
 
-def _limited(student: ox.ObliqueTree, options: Namespace) -> ox.ObliqueTree:
-    depth = student.max_depth if options.max_depth is None else options.max_depth
-    return dataclasses.replace(student, max_size=options.max_size, max_depth=depth)
+def _student(oblique: ox.ObliqueTree, options: Namespace) -> Student:
+    student = oblique if options.student in (None, "oblique") else STUDENTS[options.student]()
+    limits = {name: getattr(options, name) for name in ("max_size", "max_depth")}
+    limits = {name: limit for name, limit in limits.items() if limit is not None}
+    if limits and isinstance(student, ox.Knn | ox.Svm):
+        raise ox.OrcaidError(f"--max-size and --max-depth are for trees, not for {options.student}")
+    return dataclasses.replace(student, **limits)
 
 
-def _publish(rules: ox.RuleSet, out: str | None) -> ox.RuleSet:
+def _publish(model: Model, out: str | None) -> Model:
+    rules = ox.simplify(model) if isinstance(model, Tree) else finished(model)
     if out is not None:
         ox.save(rules, out)
     print(rules, _size(rules), sep="\n\n", flush=True)
     return rules
 
 
-def _size(rules: ox.RuleSet) -> str:
-    return f"{'size':<18}{rules.size} in {len(rules)} rule{'s' * (len(rules) != 1)}"
+def _size(rules: Model) -> str:
+    count = (
+        f" in {len(rules)} rule{'s' * (len(rules) != 1)}" if isinstance(rules, ox.RuleSet) else ""
+    )
+    return f"{'size':<18}{rules.size}{count}"
 
 
 @contextlib.contextmanager

@@ -20,7 +20,9 @@ def add_names(parser: Any, flag: str, help: str) -> None:
 def add_task(parser: argparse.ArgumentParser, names: bool) -> None:
     group = parser.add_argument_group("the task")
     group.add_argument(
-        "--env", required=True, help="gymnax:NAME, brax:NAME, gymnasium:NAME or module:factory"
+        "--env",
+        required=True,
+        help="gymnax:NAME, brax:NAME, gymnasium:NAME, smax:MAP or module:factory",
     )
     group.add_argument(
         "--env-arg",

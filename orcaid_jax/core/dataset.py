@@ -18,7 +18,7 @@ class Dataset:
     """Rows of zero weight are padding. They hold finite values, and nothing depends on them."""
 
     obs: Float[Array, "N F"]
-    target: Float[Array, "N A"]
+    target: Float[Array, "N A"]  # the teacher's action, or its score for each discrete one
     weight: Float[Array, "N"]
 
     @classmethod
@@ -34,6 +34,16 @@ class Dataset:
         """Excluded features become constant, and no fit gives a constant any weight."""
         hidden = jnp.array([name in spec.excluded for name in spec.feature_names])
         return replace(self, obs=jnp.where(hidden, 0, self.obs)) if spec.excluded else self
+
+    def marked(self, spec: Spec) -> Self:
+        """Scores become marks: 1 for the teacher's choice, -1 for illegal actions, and else 0."""
+        if not spec.discrete:
+            return self
+        chosen = spec.action(jnp, self.target, self.obs)[:, None] == jnp.arange(len(spec.actions))
+        return replace(self, target=jnp.where(spec.legal(self.obs), jnp.float32(chosen), -1))
+
+    def first(self, count: Int[Array, ""]) -> Self:
+        return replace(self, weight=self.weight * (jnp.arange(len(self.weight)) < count))
 
     def append(self, rows: "Dataset") -> Self:
         """Write the real rows after this set's own, which come first. Any overflow is dropped."""

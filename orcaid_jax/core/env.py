@@ -1,7 +1,7 @@
 """The one interface that every simulator stands behind."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
 
@@ -12,18 +12,22 @@ from orcaid_jax.core.spec import Spec
 
 class Step(NamedTuple):
     state: Any
-    obs: Float[ArrayLike, "F"]
+    obs: Float[ArrayLike, "*M F"]
     reward: Float[ArrayLike, ""]
     done: Bool[ArrayLike, ""]  # terminated or truncated
 
 
 @pytree
 class Env(ABC):
-    """One episode of a task. Nothing is read from an episode after it is done."""
+    """One episode of a task. Nothing is read from an episode after it is done.
 
+    Several agents have a row each, in the observation and the action, and share the reward.
+    """
+
+    has_wins: ClassVar[bool] = False
     spec: Spec = static()
     horizon: int = static()  # episodes are truncated after this many steps
-    task: str | None = static()  # which of the paper's nine tasks this is, if any
+    task: str | None = static()  # which well-known task this is, if any
     layout: Layout | None = static()  # None if the observation is one array of numbers
 
     def flatten(self, xp: Any, obs: Any) -> Any:
@@ -35,10 +39,20 @@ class Env(ABC):
         """How many episodes a host simulator can have under way. None if it is pure JAX."""
         return None
 
+    @property
+    def agents(self) -> int:
+        return 1
+
+    def alive(self, state: Any) -> Bool[ArrayLike, "*M"]:
+        return True
+
+    def won(self, state: Any) -> Bool[ArrayLike, ""]:
+        return False
+
     @abstractmethod
-    def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[ArrayLike, "F"]]:
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[ArrayLike, "*M F"]]:
         """The first state and observation."""
 
     @abstractmethod
-    def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
-        """Take one action. The state carries any randomness."""
+    def step(self, state: Any, action: ArrayLike) -> Step:
+        """Take one action, or a discrete one's index. The state carries any randomness."""

@@ -25,16 +25,19 @@ class Status(enum.IntEnum):
     REWARD = 4
     DATA = 5
     OVERFLOW = 6
+    MASK = 7
 
 
 _CAUSES = {
-    Status.TEACHER: "the teacher returned a NaN or infinite action; check its weights and inputs",
-    Status.POLICY: "the policy returned a NaN or infinite action; "
+    Status.TEACHER: "the teacher returned a NaN or infinite action, or one that is not legal; "
+    "check its weights and inputs",
+    Status.POLICY: "the policy returned a NaN or infinite action, or one that is not legal; "
     "if its rules were edited, check that they cover every state",
     Status.OBSERVATION: "the environment's simulator returned a NaN or infinite observation",
     Status.REWARD: "the environment's simulator returned a NaN or infinite reward",
     Status.DATA: "the observations or actions hold a NaN or infinite value",
     Status.OVERFLOW: "a coefficient is too large for float32; rescale the features or actions",
+    Status.MASK: "the environment's mask left a living agent with no legal action",
 }
 
 

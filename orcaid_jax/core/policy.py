@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.extend.core as jex
@@ -17,7 +17,14 @@ from orcaid_jax.core.spec import Spec
 
 Policy = Callable[[Any], Any]
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 1024
+
+
+class Actor(Protocol):
+    """A policy as the loop plays it."""
+
+    def values(self, obs: Any) -> Any:
+        """The continuous action for one observation, or each discrete action's score."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class TracedPolicy:
     leaves: list[Array]
     program: _Program = static()
 
-    def __call__(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
+    def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         return jax.core.eval_jaxpr(self.program.jaxpr, self.closed_over, *self.leaves, obs)[0]
 
 
@@ -52,7 +59,7 @@ class HostPolicy:
     spec: Spec
     role: str
 
-    def __call__(self, obs: Float[np.ndarray, "F"]) -> Float[np.ndarray, "A"]:
+    def values(self, obs: Float[np.ndarray, "F"]) -> Float[np.ndarray, "A"]:
         try:
             action = self.function(np.array(obs))
         except OrcaidError:
@@ -62,24 +69,7 @@ class HostPolicy:
                 f"the {self.role} failed on an observation of shape {obs.shape}: "
                 f"{type(error).__name__}: {error}"
             ) from error
-        return _as_action(np, action, self.spec, self.role)
-
-
-@pytree
-class _Either:
-    use_first: Bool[ArrayLike, ""]
-    first: Policy
-    second: Policy
-
-    def __call__(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
-        return jax.lax.cond(self.use_first, lambda: self.first(obs), lambda: self.second(obs))
-
-
-def either(use_first: Bool[ArrayLike, ""], first: Policy, second: Policy) -> Policy:
-    """One of two policies, chosen at run time, so that a simulator compiles once for both."""
-    if isinstance(first, HostPolicy) or isinstance(second, HostPolicy):
-        return first if use_first else second
-    return _Either(use_first, first, second)
+        return _as_values(np, action, obs, self.spec, self.role)
 
 
 def as_policy(function: Policy, spec: Spec, role: str) -> TracedPolicy | HostPolicy:
@@ -94,7 +84,7 @@ def as_policy(function: Policy, spec: Spec, role: str) -> TracedPolicy | HostPol
 
     def act(arrays: dict[int, Array], obs: Float[Array, "F"]) -> Float[Array, "A"]:
         rebuilt = jax.tree.unflatten(structure, [arrays.get(i, x) for i, x in enumerate(leaves)])
-        return _as_action(jnp, rebuilt(obs), spec, role)
+        return _as_values(jnp, rebuilt(obs), obs, spec, role)
 
     obs = jax.ShapeDtypeStruct((len(spec.features),), jnp.float32)
     try:
@@ -112,39 +102,36 @@ def as_policy(function: Policy, spec: Spec, role: str) -> TracedPolicy | HostPol
 
 
 def act_on_rows(
-    policy: Policy, obs: Float[ArrayLike, "N F"], wanted: Bool[ArrayLike, "N"]
+    actor: Actor, obs: Float[ArrayLike, "N F"], wanted: Bool[ArrayLike, "N"]
 ) -> Float[ArrayLike, "N A"]:
-    """The policy's action for each wanted row, and zeros for the others."""
-    if not isinstance(policy, HostPolicy):
-        return _act_on_rows(policy, obs, wanted)
+    """The actor's values for each wanted row, and zeros for the others."""
+    if not isinstance(actor, HostPolicy):
+        return _act_on_rows(actor, obs, wanted)
     obs = np.asarray(obs)
-    actions = np.zeros((len(obs), len(policy.spec.actions)), np.float32)
+    values = np.zeros((len(obs), len(actor.spec.actions)), np.float32)
     for row in np.flatnonzero(wanted):
-        actions[row] = policy(obs[row])
-    return actions
+        values[row] = actor.values(obs[row])
+    return values
 
 
 @jax.jit
 def _act_on_rows(
-    policy: Policy, obs: Float[Array, "N F"], wanted: Bool[Array, "N"]
+    actor: Actor, obs: Float[Array, "N F"], wanted: Bool[Array, "N"]
 ) -> Float[Array, "N A"]:
-    """In blocks up to the last wanted row, to bound memory and to skip padding."""
-    size = min(len(obs), _BLOCK_ROWS)
+    """In blocks of wanted rows, to bound memory and to skip padding."""
+    if len(obs) <= _BLOCK_ROWS:
+        return jnp.where(wanted[:, None], jax.vmap(actor.values)(obs), 0)
+    (order,) = jnp.nonzero(wanted, size=len(obs), fill_value=len(obs))
 
-    def act(block: Array, actions: Array) -> Array:
-        rows = jax.lax.dynamic_slice_in_dim(obs, block * size, size)
-        return jax.lax.dynamic_update_slice_in_dim(actions, jax.vmap(policy)(rows), block * size, 0)
+    def act(block: Array, values: Array) -> Array:
+        rows = jax.lax.dynamic_slice_in_dim(order, block * _BLOCK_ROWS, _BLOCK_ROWS)
+        return values.at[rows].set(jax.vmap(actor.values)(obs[rows]), mode="drop")
 
-    if size == len(obs):
-        actions = jax.vmap(policy)(obs)
-    else:
-        blocks = jnp.max(wanted * (jnp.arange(len(obs)) // size + 1))
-        zeros = jnp.zeros((len(obs), *jax.eval_shape(lambda: policy(obs[0])).shape), jnp.float32)
-        actions = jax.lax.fori_loop(0, blocks, act, zeros)
-    return jnp.where(wanted[:, None], actions, 0)
+    zeros = jnp.zeros((len(obs), *jax.eval_shape(lambda: actor.values(obs[0])).shape), jnp.float32)
+    return jax.lax.fori_loop(0, -(-wanted.sum() // _BLOCK_ROWS), act, zeros)
 
 
-def _as_action(xp: Any, action: Any, spec: Spec, role: str) -> Any:
+def _as_values(xp: Any, action: Any, obs: Any, spec: Spec, role: str) -> Any:
     width = len(spec.actions)
     try:
         action = xp.asarray(action, np.float32) if action is not None else None
@@ -152,12 +139,24 @@ def _as_action(xp: Any, action: Any, spec: Spec, role: str) -> Any:
         action = None
     if action is None:
         raise OrcaidError(f"the {role} must return the action alone, as an array of numbers")
+    if spec.discrete and action.size in (1, width):
+        return _as_scores(xp, action.ravel(), spec.legal(obs))
     if action.size != width:
+        takes = f"an index or {width} scores" if spec.discrete else f"shape ({width},)"
         raise OrcaidError(
             f"the {role} returns an action of shape {action.shape}, "
-            f"but the environment takes shape ({width},)"
+            f"but the environment takes {takes}"
         )
     return action.reshape(width)
+
+
+def _as_scores(xp: Any, given: Any, legal: Any) -> Any:
+    """Finite scores, from scores or from an index. NaN if the index is not a legal one."""
+    if len(given) == 1:
+        chosen = legal & (xp.arange(len(legal)) == given)
+        return xp.where(chosen.any(), chosen, np.nan).astype(np.float32)
+    counts = legal & (given != -np.inf)
+    return xp.where(counts, given, xp.where(counts, given, np.inf).min() - 1)
 
 
 def _embedded_constants(jaxpr: jex.Jaxpr) -> Iterator[bytes]:

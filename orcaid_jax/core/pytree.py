@@ -15,7 +15,7 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
     """Make a frozen dataclass whose fields are traced, but for those marked `static`."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
@@ -29,6 +29,11 @@ def select(condition: Bool[ArrayLike, ""], if_true: T, if_false: T) -> T:
 def take(batch: T, index: Any) -> T:
     """Index the leading axis of every array in a pytree."""
     return jax.tree.map(lambda leaf: leaf[index], batch)
+
+
+def put(batch: T, index: Any, entry: T) -> T:
+    """Set one place on the leading axis of every array in a pytree."""
+    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), batch, entry)
 
 
 def is_traced(tree: Any) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
+from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import is_traced, pytree
-from orcaid_jax.core.tree import Tree
 
 # A return counts as the teacher's within one standard error, plus this share of the teacher's.
 _RETURN_MARGIN = 0.01
@@ -23,7 +23,7 @@ _NEGLIGIBLE_ERROR = 1e-4  # actions miss by 1% of half their range
 class Round(NamedTuple):
     """One model and how it did. These episodes chose the winner, so they flatter it."""
 
-    policy: Tree
+    policy: Fitted
     played: Bool[Array, ""]  # False for the teacher's round, and after an early finish
     replayed: Bool[Array, ""]  # it led, so its figures are from more episodes
     size: Int[Array, ""]
@@ -32,8 +32,11 @@ class Round(NamedTuple):
     standard_error: Float[Array, ""]  # of the gap between the two
     error_on_teacher_states: Float[Array, ""]
     error_on_own_states: Float[Array, ""]
-    fidelity: Float[Array, ""]  # the share of the variance of the teacher's actions it explains
-    steps: Int[Array, ""]  # environment steps taken
+    fidelity: Float[Array, ""]  # on the teacher's states: R², or agreement for discrete actions
+    steps: Int[Array, ""]  # actions taken in the environment
+    win_rate: Float[Array, ""]  # 0 where a task has no wins
+    samples: Int[Array, ""]  # states that the teacher had labelled for fits up to this one
+    rows: Int[Array, ""]  # those of them that this one was fitted to
 
     @property
     def gap(self) -> Float[Array, ""]:
@@ -63,6 +66,17 @@ class Curve(NamedTuple):
     round: Int[np.ndarray, "K"]  # where the model is in the run's `history`
 
 
+class LearningCurve(NamedTuple):
+    """Every model that played, in order."""
+
+    samples: Int[np.ndarray, "K"]
+    mean_return: Float[np.ndarray, "K"]  # as in a `Curve`
+    standard_error: Float[np.ndarray, "K"]
+    fidelity: Float[np.ndarray, "K"]
+    round: Int[np.ndarray, "K"]
+    win_rate: Float[np.ndarray, "K"]
+
+
 @pytree
 class Run:
     """What `distill` returns. Under `vmap`, every field gains a leading axis.
@@ -77,7 +91,7 @@ class Run:
             `policy` is the smallest model that keeps both, or else the best one found.
     """
 
-    policy: Tree
+    policy: Fitted
     history: Round
     chosen: Int[Array, ""]
     teacher_return: Float[Array, ""]
@@ -92,16 +106,27 @@ class Run:
     @property
     def curve(self) -> Curve:
         """The chosen model, and for every other size the model with the best return."""
+        history, played = self._played()
+        ranked = played[np.lexsort((-history.gap[played], played != int(self.chosen)))]
+        sizes, best = np.unique(history.size[ranked], return_index=True)
+        return Curve(sizes, *self._figures(history, ranked[best]))
+
+    @property
+    def learning_curve(self) -> LearningCurve:
+        history, played = self._played()
+        samples, wins = (np.asarray(part[played]) for part in (history.samples, history.win_rate))
+        return LearningCurve(samples, *self._figures(history, played), wins)
+
+    def _played(self) -> tuple[Round, Int[np.ndarray, "K"]]:
         if is_traced(self) or self.status.ndim:
             raise OrcaidError("a curve is of one run: pick it from its batch, outside jit and vmap")
         raise_on(self.status)
-        history: Round = jax.device_get(self.history)
-        played = np.flatnonzero(history.played)
-        ranked = played[np.lexsort((-history.gap[played], played != int(self.chosen)))]
-        sizes, best = np.unique(history.size[ranked], return_index=True)
-        rounds = ranked[best]
-        return Curve(
-            sizes,
+        return jax.device_get(self.history), np.flatnonzero(self.history.played)
+
+    def _figures(
+        self, history: Round, rounds: Int[np.ndarray, "K"]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        return (
             np.asarray(self.teacher_return + history.gap[rounds]),
             np.asarray(history.standard_error[rounds]),
             np.asarray(history.fidelity[rounds]),

@@ -19,17 +19,17 @@ def check_count(name: str, value: Any, least: int, most: int) -> None:
         raise OrcaidError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
 
 
-def as_scalar(name: str, value: Any, least: float = 0) -> Float[Array, ""]:
+def as_scalar(name: str, value: Any, least: float = 0, most: float = math.inf) -> Float[Array, ""]:
     """Check a traced setting and cast it, so that 1, 1.0 and an array share one program."""
     if is_traced(value):
         valid = jnp.ndim(value) == 0
     else:
         number = np.asarray(value)
-        valid = (
-            number.ndim == 0 and number.dtype.kind in "iuf" and least <= float(number) < math.inf
-        )
+        valid = number.ndim == 0 and number.dtype.kind in "iuf" and bool(np.isfinite(number))
+        valid = valid and least <= float(number) <= most
     if not valid:
-        raise OrcaidError(f"{name} must be one finite number, {least} or more, not {value!r}")
+        limits = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+        raise OrcaidError(f"{name} must be one finite number, {limits}, not {value!r}")
     return jnp.asarray(value, jnp.float32)
 
 

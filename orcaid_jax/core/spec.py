@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
 
@@ -37,6 +38,8 @@ class Spec:
     features: tuple[Variable, ...]
     actions: tuple[Variable, ...]
     excluded: frozenset[str] = frozenset()  # features that the teacher sees, and no student
+    discrete: bool = False  # one of the actions is chosen, by its index
+    masked: bool = False  # the last features are flags, one for each action, that it is legal
 
     def __post_init__(self) -> None:
         _check("feature", self.features)
@@ -45,8 +48,35 @@ class Spec:
             raise OrcaidError(
                 f"there is no feature {min(unknown)!r} to exclude; {choices(self.feature_names)}"
             )
-        if len(self.excluded) == len(self.features):
+        if self.discrete and np.isfinite(self.action_bounds).any():
+            raise OrcaidError("discrete actions have no bounds")
+        if self.masked and not (self.discrete and len(self.features) > len(self.actions)):
+            raise OrcaidError(
+                "a mask needs discrete actions, and a flag for each after the features"
+            )
+        if flags := self.excluded & set(self.feature_names[self.observed :]):
+            raise OrcaidError(
+                f"{min(flags)!r} says if an action is legal, so it cannot be excluded"
+            )
+        if len(self.excluded) == self.observed:
             raise OrcaidError("every feature is excluded; leave at least one for the rules")
+
+    def with_mask(self) -> "Spec":
+        flags = (Variable(f"can_{name}", 0, 1, True) for name in self.action_names)
+        return replace(self, features=(*self.features, *flags), masked=True)
+
+    def without_mask(self) -> "Spec":
+        return replace(self, features=self.features[: self.observed], masked=False)
+
+    @property
+    def observed(self) -> int:
+        """How many features come before the flags."""
+        return len(self.features) - self.masked * len(self.actions)
+
+    @property
+    def free_choice(self) -> bool:
+        """Whether actions are discrete and all are always legal, so that a rule can name one."""
+        return self.discrete and not self.masked
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -68,21 +98,41 @@ class Spec:
         low, high = self.action_bounds
         return jnp.clip(action, low, high)
 
+    def legal(self, obs: Any) -> Bool[Any, "*N A"]:
+        return obs[..., self.observed :] > 0.5 if self.masked else np.ones(len(self.actions), bool)
+
+    def action(self, xp: Any, values: Float[Any, "*N A"], obs: Float[Any, "*N F"]) -> Any:
+        """What the environment takes: clipped values, or the first legal index of highest score."""
+        if self.discrete:
+            return xp.where(self.legal(obs), values, -np.inf).argmax(axis=-1)
+        return values.clip(*self.action_bounds)
+
     def action_error(
-        self, action: Float[Array, "*N A"], target: Float[Array, "*N A"]
+        self, values: Float[Array, "*N A"], target: Float[Array, "*N A"], obs: Float[Array, "*N F"]
     ) -> Float[Array, "*N"]:
-        """Mean squared difference, with actions scaled to [-1, 1]. Unbounded ones stay raw."""
+        """1 where discrete choices differ, or else the mean squared difference.
+
+        Actions are scaled to [-1, 1] for that, and unbounded ones stay raw.
+        """
+        if self.discrete:
+            return jnp.float32(self.action(jnp, values, obs) != self.action(jnp, target, obs))
         low, high = self.action_bounds
         radius = (high - low) / 2
         unit = np.where(np.isfinite(radius) & (radius > 0), radius, 1)
-        return jnp.mean(((action - target) / unit) ** 2, axis=-1)
+        return jnp.mean(((values - target) / unit) ** 2, axis=-1)
 
-    def as_observation(self, obs: ArrayLike) -> Float[Array, "F"]:
+    def as_observation(self, obs: ArrayLike, legal: ArrayLike | None = None) -> Float[Array, "F"]:
         """Cast one observation, or say why it does not fit."""
         obs = jnp.asarray(obs, jnp.float32)
+        if legal is not None:
+            if not self.masked or np.shape(legal) != (len(self.actions),):
+                wanted = f"{len(self.actions)} flags" if self.masked else "no flags"
+                raise OrcaidError(f"the policy takes {wanted} of legal actions")
+            obs = jnp.append(obs, jnp.asarray(legal, jnp.float32)) if obs.ndim == 1 else obs
         if obs.shape != (len(self.features),):
+            flags = f" and then {len(self.actions)} flags of legal actions" * self.masked
             raise OrcaidError(
-                f"the policy takes one observation of {len(self.features)} features, "
+                f"the policy takes one observation of {self.observed} features{flags}, "
                 f"not an array of shape {obs.shape}"
             )
         return obs

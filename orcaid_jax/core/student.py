@@ -1,17 +1,18 @@
 """What the loop asks of a student."""
 
-from typing import NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.tree import Tree
 
 
 class Stage(NamedTuple):
-    """What one fit is to do with the model that it starts from."""
+    """What one fit is to do with the model that it starts from. Only trees heed it."""
 
     keep: Int[ArrayLike, ""]  # levels taken over from that model
     depth: Int[ArrayLike, ""]  # levels after the fit
@@ -33,10 +34,24 @@ class Student(Protocol):
     def checked(self, spec: Spec) -> Self:
         """These settings, with defaults filled in and numbers cast. Raises on a bad one."""
 
-    def blank(self, spec: Spec) -> Tree:
+    def blank(self, spec: Spec) -> Fitted:
         """The model that a first fit starts from."""
 
-    def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, stage: Stage) -> Tree: ...
+    def fit(self, key: PRNGKeyArray, data: Dataset, start: Any, stage: Stage) -> Fitted:
+        """A model like `start`, which is its blank or an earlier fit."""
+
+
+class NoRules:
+    """A student that is no tree, and so has no depth and takes no budget."""
+
+    max_depth: ClassVar[int] = 0
+    max_size: ClassVar[None] = None
+
+
+def checked_size(max_size: Any, spec: Spec) -> Float[Array, ""] | None:
+    """The smallest rule is one discrete action, or else one constant for each action."""
+    least = 1 if spec.free_choice else len(spec.actions)
+    return None if max_size is None else as_scalar("max_size", max_size, least)
 
 
 def step_toward(

@@ -9,17 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from orcaid_jax.core.pytree import T, pytree, static
+from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.pytree import T, pytree
 from orcaid_jax.core.spec import Spec
+
+MAX_DEPTH = 8
 
 
 @pytree
-class Tree:
+class Tree(Fitted):
     """A complete binary tree. Node n has children 2n + 1 and 2n + 2, and leaves come last.
 
     A state goes left if `weights @ state <= threshold`. A node that does not split has zero
     weights, and its threshold sends everything one way. Merged leaves name the same region,
-    and each region has one head.
+    and each region has one head. A head that is one discrete action scores it 1 and the others 0.
     """
 
     weights: Float[Array, "S F"]
@@ -28,8 +31,6 @@ class Tree:
     gains: Float[Array, "L A F"]  # by region, as are the offsets and shares
     offsets: Float[Array, "L A"]
     shares: Float[Array, "L"]
-    status: Int[Array, ""]
-    spec: Spec = static()
 
     @classmethod
     def blank(cls, spec: Spec, depth: int) -> Self:
@@ -45,11 +46,8 @@ class Tree:
             spec=spec,
         )
 
-    def __call__(self, obs: Float[ArrayLike, "F"]) -> Float[Array, "A"]:
-        """The action. It is NaN if the fit failed or the observation is not finite."""
-        obs = self.spec.as_observation(obs)
-        action = self.spec.clip(self.head(self.leaf(obs), obs))
-        return jnp.where((self.status == 0) & jnp.isfinite(obs).all(), action, jnp.nan)
+    def outputs(self, obs: Float[Array, "*N F"]) -> Float[Array, "*N A"]:
+        return self.head(self.leaf(obs), obs)
 
     @property
     def depth(self) -> int:

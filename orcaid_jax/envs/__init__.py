@@ -1,4 +1,4 @@
-"""gymnax, brax and Gymnasium tasks behind one interface."""
+"""gymnax, brax, Gymnasium and SMAX tasks behind one interface."""
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.envs.factory import make

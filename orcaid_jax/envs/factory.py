@@ -17,11 +17,12 @@ from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec, variables
 from orcaid_jax.envs.tasks import within_limit
 
-_LIBRARIES = ("gymnax", "brax", "gymnasium")
+# Each adapter, by the package that its simulators come from.
+_LIBRARIES = {"gymnax": "gymnax", "brax": "brax", "gymnasium": "gymnasium", "jaxmarl": "smax"}
 MAX_HORIZON = 100_000
 _NAMING = (
-    "start it with its library, as in gymnax:Pendulum-v1, brax:hopper or gymnasium:Hopper-v4, "
-    "or give module:factory, as in tank:make for the function make in tank.py"
+    "start it with its library, as in gymnax:Pendulum-v1, brax:hopper, gymnasium:Hopper-v4 or "
+    "smax:3m, or give module:factory, as in tank:make for the function make in tank.py"
 )
 
 
@@ -40,11 +41,11 @@ def make(
     """Make an environment.
 
     Args:
-        source: "gymnax:NAME", "brax:NAME" or "gymnasium:NAME"; an environment object of one of
-            these libraries; or "module:factory", a function or class that returns one. A gymnax
-            environment may come as the pair `(env, params)`.
-        feature_names: One name for each entry of the observation.
-        action_names: One name for each entry of the action.
+        source: "gymnax:NAME", "brax:NAME", "gymnasium:NAME" or "smax:MAP"; an environment object
+            of one of these libraries; or "module:factory", a function or class that returns one. A
+            gymnax environment may come as the pair `(env, params)`.
+        feature_names: One name for each entry of the observation, but for a mask's flags.
+        action_names: One name for each entry of the action, or for each discrete action.
         binary: The names of the features that are always 0 or 1.
         exclude: The names of features that the rules may not use. The teacher still sees them.
         horizon: The most steps in an episode. By default, the task's own limit.
@@ -58,7 +59,7 @@ def make(
         library, _, name = source.partition(":")
         if not name:
             raise OrcaidError(f"cannot read the environment name {source!r}; {_NAMING}")
-        if library in _LIBRARIES:
+        if library in _LIBRARIES.values():
             env = _adapter(library).from_name(name, horizon, options)
         else:
             env = _from_factory(source, horizon, options)
@@ -103,10 +104,10 @@ def _users_code(failure: str, advice: str = "") -> Iterator[None]:
 def _library_of(source: Any) -> str:
     simulator = source[0] if isinstance(source, tuple) and len(source) == 2 else source
     for ancestor in type(simulator).__mro__:
-        if (library := ancestor.__module__.partition(".")[0]) in _LIBRARIES:
+        if library := _LIBRARIES.get(ancestor.__module__.partition(".")[0]):
             return library
     raise OrcaidError(
-        f"expected a gymnax, brax or Gymnasium environment, not {type(simulator).__name__}"
+        f"expected a gymnax, brax, Gymnasium or SMAX environment, not {type(simulator).__name__}"
     )
 
 
@@ -116,6 +117,8 @@ def _renamed(
     action_names: Sequence[str] | None,
     binary: Sequence[str] | None,
 ) -> Spec:
+    if spec.masked:  # the flags take their names from the actions
+        return _renamed(spec.without_mask(), feature_names, action_names, binary).with_mask()
     features = spec.feature_names if feature_names is None else feature_names
     actions = spec.action_names if action_names is None else action_names
     if binary is None:
@@ -125,6 +128,7 @@ def _renamed(
         variables("feature", len(spec.features), features, tuple(spec.feature_bounds), binary),
         variables("action", len(spec.actions), actions, tuple(spec.action_bounds)),
         frozenset(name for name, old in pairs if old in spec.excluded),
+        spec.discrete,
     )
 
 

@@ -13,7 +13,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.envs.spaces import describe_spaces
+from orcaid_jax.envs.spaces import MASK, describe_spaces
 from orcaid_jax.envs.tasks import known_task, within_limit
 
 _COPIES = 16
@@ -27,6 +27,7 @@ class GymnasiumEnv(Env):
     simulators: Iterator[gymnasium.Env] = static()
     copies: int = static()
     assumed_horizon: int | None = static()
+    mask_apart: bool = static()  # the simulator has a mask, and not in its observation
 
     @property
     def lanes(self) -> int:
@@ -34,14 +35,16 @@ class GymnasiumEnv(Env):
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[np.ndarray, "F"]]:
         simulator = next(self.simulators)
-        obs, _ = simulator.reset(seed=int(jax.random.bits(key, (), "uint32")))
-        return (simulator, 0), self.flatten(np, obs)
+        obs, info = simulator.reset(seed=int(jax.random.bits(key, (), "uint32")))
+        return (simulator, 0), self._row(simulator, obs, info, False)
 
-    def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
+    def step(self, state: Any, action: ArrayLike) -> Step:
         simulator, steps = state[0], state[1] + 1
         space = simulator.action_space
-        obs, reward, terminated, truncated, _ = simulator.step(
-            np.array(action, space.dtype).reshape(space.shape)
+        obs, reward, terminated, truncated, info = simulator.step(
+            np.asarray(action).item()
+            if self.spec.discrete
+            else np.array(action, space.dtype).reshape(space.shape)
         )
         done = terminated or truncated
         if not done and steps == self.horizon == self.assumed_horizon:
@@ -49,7 +52,23 @@ class GymnasiumEnv(Env):
                 f"the environment states no time limit, and an episode passed {steps} steps; "
                 "give one with --horizon, or ox.envs.make(env, horizon=...)"
             )
-        return Step((simulator, steps), self.flatten(np, obs), reward, done)
+        return Step((simulator, steps), self._row(simulator, obs, info, done), reward, done)
+
+    def _row(self, simulator: Any, obs: Any, info: Any, done: bool) -> Float[np.ndarray, "F"]:
+        if not self.mask_apart:
+            return self.flatten(np, obs)
+        actions = len(self.spec.actions)
+        mask = np.zeros(actions) if done else _mask(simulator, info)
+        if np.shape(mask) != (actions,):
+            raise OrcaidError(f"the environment's mask must be {actions} flags, not {mask!r}")
+        return np.append(self.flatten(np, obs), mask)
+
+
+def _mask(simulator: gymnasium.Env, info: Any) -> Any:
+    """As sb3-contrib's MaskablePPO or Gymnasium's Taxi has it, or None."""
+    if simulator.has_wrapper_attr("action_masks"):
+        return simulator.get_wrapper_attr("action_masks")()
+    return info.get(MASK)
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
@@ -90,14 +109,16 @@ def _adapt(simulators: list[gymnasium.Env], horizon: int | None) -> Env:
     horizon = within_limit(horizon, min(limits)) if limits else horizon
     task = _task(layers)
     spec, layout = describe_spaces(task, first.observation_space, first.action_space)
+    mask_apart = spec.free_choice and _mask(first, first.reset(seed=0)[1]) is not None
     return GymnasiumEnv(
-        spec,
+        spec.with_mask() if mask_apart else spec,
         horizon or _ASSUMED_HORIZON,
         task,
         layout,
         itertools.cycle(simulators),
         len(simulators),
         None if horizon else _ASSUMED_HORIZON,
+        mask_apart,
     )
 
 
@@ -107,7 +128,7 @@ def _layers(simulator: gymnasium.Env) -> list[gymnasium.Env]:
 
 
 def _task(layers: list[gymnasium.Env]) -> str | None:
-    """The paper's task, unless a wrapper or a subclass may have changed what the features mean."""
+    """The well-known task, unless a wrapper or subclass may have changed what features mean."""
     stock = all(
         type(layer).__module__.startswith("gymnasium.")
         and not isinstance(layer, gymnasium.ObservationWrapper)
@@ -116,4 +137,6 @@ def _task(layers: list[gymnasium.Env]) -> str | None:
     registered = layers[-1].spec
     if not stock or registered is None:
         return None
-    return known_task(registered.name) or known_task(f"{registered.name}Continuous")
+    if isinstance(layers[-1].action_space, gymnasium.spaces.Discrete):
+        return known_task(registered.name)
+    return known_task(f"{registered.name}Continuous") or known_task(registered.name)

@@ -6,7 +6,13 @@ from typing import Any
 import gymnax
 import jax
 import jax.numpy as jnp
-from gymnax.environments.classic_control import ContinuousMountainCar, Pendulum
+from gymnax.environments.classic_control import (
+    Acrobot,
+    CartPole,
+    ContinuousMountainCar,
+    MountainCar,
+    Pendulum,
+)
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Env, Step
@@ -26,7 +32,8 @@ class _WalledMountainCar(ContinuousMountainCar):
 
 
 _MOUNTAIN_CAR = _WalledMountainCar()
-_TASKS = {Pendulum: "Pendulum", _WalledMountainCar: "MountainCarContinuous"}
+_TASKS = {task: task.__name__ for task in (Acrobot, CartPole, MountainCar, Pendulum)}
+_TASKS[_WalledMountainCar] = "MountainCarContinuous"
 # One object for each name, since a new object would recompile.
 _make = functools.cache(gymnax.make)
 
@@ -42,10 +49,12 @@ class GymnaxEnv(Env):
         obs, state = self.simulator.reset(reset_key, self.params)
         return (key, state), self.flatten(jnp, obs)
 
-    def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
+    def step(self, state: Any, action: ArrayLike) -> Step:
         key, step_key = jax.random.split(state[0])
+        action = jnp.asarray(action, int if self.spec.discrete else float).reshape(
+            self.action_shape
+        )
         # `step`, although it also resets: `step_env` would bypass the user's wrappers.
-        action = jnp.asarray(action, float).reshape(self.action_shape)
         obs, inner, reward, *ends, info = self.simulator.step(
             step_key, state[1], action, self.params
         )

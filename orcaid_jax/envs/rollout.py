@@ -7,44 +7,197 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError, Status
-from orcaid_jax.core.policy import HostPolicy, Policy, act_on_rows
+from orcaid_jax.core.policy import Actor, HostPolicy, act_on_rows
+
+# Sets the coins that give the teacher its turns apart from the episode that shares their key.
+_TURN_STREAM = 0xC014
 
 
 class Episodes(NamedTuple):
     """Each episode runs from its own start to its own end, so short ones count no more often."""
 
-    obs: Float[Array, "E T F"]
-    alive: Bool[Array, "E T"]  # whether the policy acted on this observation
+    obs: Float[Array, "E T*M F"]
+    alive: Bool[Array, "E T*M"]  # whether an agent acted on this observation
     returns: Float[Array, "E"]
+    wins: Bool[Array, "E"]
     status: Int[Array, ""]
 
 
-def runs_on_device(env: Env, *policies: Policy) -> bool:
-    return env.lanes is None and not any(isinstance(p, HostPolicy) for p in policies)
+def runs_on_device(env: Env, *actors: Actor | None) -> bool:
+    return env.lanes is None and not any(isinstance(actor, HostPolicy) for actor in actors)
 
 
-def rollout(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
-    """Play one episode for each key. A NaN ends them all, and the status says whose it was."""
-    if runs_on_device(env, policy):
-        return _on_device(keys, env, policy)
+def rollout(
+    keys: PRNGKeyArray,
+    env: Env,
+    policy: Actor,
+    teacher: Actor | None = None,
+    teacher_share: Float[ArrayLike, ""] = 0.0,
+) -> Episodes:
+    """Play one episode for each key. The teacher takes each step with chance `teacher_share`.
+
+    A NaN ends them all, and the status says whose it was.
+    """
+    # One that never acts must not keep the other off the device.
+    if isinstance(teacher, HostPolicy) and teacher_share == 0:
+        teacher = None
+    if isinstance(policy, HostPolicy) and teacher is not None and teacher_share == 1:
+        policy = teacher
+    if runs_on_device(env, policy, teacher):
+        return _on_device(keys, env, policy, teacher, jnp.float32(teacher_share))
     lanes = env.lanes or len(keys)
-    batches = []
-    for start in range(0, len(keys), lanes):
-        batches.append(_on_host(keys[start : start + lanes], env, policy))
-    *arrays, statuses = zip(*batches, strict=True)
-    obs, alive, returns = (jnp.asarray(np.concatenate(parts)) for parts in arrays)
-    return Episodes(obs, alive, returns, jnp.int32(next(filter(None, statuses), 0)))
+    *arrays, statuses = zip(
+        *(
+            _on_host(keys[start : start + lanes], env, policy, teacher, teacher_share)
+            for start in range(0, len(keys), lanes)
+        ),
+        strict=True,
+    )
+    obs, alive, returns, wins = (jnp.asarray(np.concatenate(parts)) for parts in arrays)
+    return Episodes(obs, alive, returns, wins, jnp.int32(next(filter(None, statuses), 0)))
 
 
-def _fault(xp: Any, acting: Any, *checks: tuple[ArrayLike, Status]) -> Any:
-    """The status of the first check with a NaN or an infinity in an acting episode."""
+@jax.jit
+def _on_device(
+    keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: Float[Array, ""]
+) -> Episodes:
+    turns = _teacher_turns(keys, env.horizon, share)
+
+    def values_of(actor: Actor, rows: Float[Array, "N F"], acts: Bool[Array, ""]) -> Array:
+        nothing = jnp.zeros((len(rows), len(env.spec.actions)), jnp.float32)
+        return jax.lax.cond(acts, lambda: jax.vmap(actor.values)(rows), lambda: nothing)
+
+    def step(carry: Any) -> Any:
+        time, state, obs, acting, log = carry
+        rows, taught = obs.reshape(acting.size, -1), turns[time].repeat(env.agents)
+        if teacher is None:
+            values = jax.vmap(policy.values)(rows)
+        else:
+            its, own = values_of(teacher, rows, share > 0), values_of(policy, rows, share < 1)
+            values = jnp.where(taught[:, None], its, own)
+        actions, checks = _decide(jnp, env, rows, values, acting.ravel(), taught)
+        stepped, next_obs, reward, done, living, won = jax.vmap(_advance, (None, 0, 0))(
+            env, state, actions
+        )
+        # In 64-bit mode, brax's `reset` and `step` disagree on some types.
+        state = jax.tree.map(_like, stepped, state) if jax.config.jax_enable_x64 else stepped  # type: ignore[attr-defined]
+        next_obs = jnp.float32(next_obs).reshape(obs.shape)
+        going = acting.any(axis=1)
+        reward, done = jnp.reshape(reward, going.shape), jnp.reshape(done, going.shape)
+        status = _fault(
+            jnp,
+            (acting & _broken(jnp, obs), Status.OBSERVATION),
+            *checks,
+            (acting & _broken(jnp, next_obs), Status.OBSERVATION),
+            (going & ~jnp.isfinite(reward), Status.REWARD),
+        )
+        log = Episodes(
+            log.obs.at[:, time].set(jnp.where(acting[..., None] & (status == 0), obs, 0)),
+            log.alive.at[:, time].set(acting),
+            log.returns + jnp.where(going, reward, 0).astype(jnp.float32),
+            log.wins | (going & won),
+            status,
+        )
+        return time + 1, state, next_obs, (going & ~done)[:, None] & _by_agent(living), log
+
+    def unfinished(carry: Any) -> Bool[Array, ""]:
+        time, _, _, acting, log = carry
+        return (time < env.horizon) & acting.any() & (log.status == 0)
+
+    state, obs, living = jax.vmap(_begin, (None, 0))(env, keys)
+    log = _blank(jnp, len(keys), env)
+    start = 0, state, jnp.float32(obs).reshape(log.obs[:, 0].shape), _by_agent(living), log
+    return _flattened(jax.lax.while_loop(unfinished, step, start)[-1])
+
+
+def _on_host(
+    keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: ArrayLike
+) -> Episodes:
+    begin, advance = (
+        (_compiled_begin, _compiled_advance) if env.lanes is None else (_begin, _advance)
+    )
+    log = _blank(np, len(keys), env)
+    turns = np.asarray(_teacher_turns(keys, env.horizon, jnp.float32(share))).repeat(env.agents, 1)
+    obs, living = np.zeros_like(log.obs[:, 0]), np.zeros_like(log.alive[:, 0])
+    returns, reward, states = np.zeros(len(keys)), np.zeros(len(keys)), [None] * len(keys)
+    for lane, key in enumerate(keys):
+        states[lane], obs[lane], living[lane] = begin(env, key)
+    # Neither the policy nor the simulator is ever handed a NaN.
+    status = _fault(np, (living & _broken(np, obs), Status.OBSERVATION))
+    for time, taught in enumerate(turns):
+        if status or not living.any():
+            break
+        acting, rows = living.copy(), obs.reshape(living.size, -1)
+        shares = (policy, acting.ravel() & ~taught), (teacher, acting.ravel() & taught)
+        values = np.zeros((len(rows), len(env.spec.actions)), np.float32)
+        for actor, own in shares:
+            if actor is not None and own.any():
+                values += np.asarray(act_on_rows(actor, rows, own))
+        actions, checks = _decide(np, env, rows, values, acting.ravel(), taught)
+        if status := _fault(np, *checks):
+            break
+        log.obs[:, time][acting], log.alive[:, time] = obs[acting], acting
+        going = acting.any(axis=1)
+        for lane in np.flatnonzero(going).tolist():
+            states[lane], obs[lane], gain, done, alive, log.wins[lane] = advance(
+                env, states[lane], actions[lane]
+            )
+            reward[lane], living[lane] = np.asarray(gain).item(), False if done else alive
+        returns[going] += reward[going]
+        status = _fault(
+            np,
+            (acting & _broken(np, obs), Status.OBSERVATION),
+            (going & ~np.isfinite(reward), Status.REWARD),
+        )
+    return _flattened(log._replace(returns=returns.astype(np.float32), status=status))
+
+
+@jax.jit(static_argnames="horizon")
+def _teacher_turns(keys: PRNGKeyArray, horizon: int, share: Float[Array, ""]) -> Bool[Array, "T E"]:
+    key = jax.random.fold_in(keys[0], _TURN_STREAM)
+    return jax.random.uniform(key, (horizon, len(keys)), jnp.float32) < share
+
+
+def _decide(
+    xp: Any, env: Env, rows: Any, values: Any, acting: Any, taught: Any
+) -> tuple[Any, list[tuple[Any, Status]]]:
+    """Each episode's actions, and the checks on them. A dead agent takes its first legal one."""
+    lost = acting & _broken(xp, values)
+    checks = [(lost & taught, Status.TEACHER), (lost, Status.POLICY)]
+    if env.spec.masked:
+        checks.insert(0, (acting & ~env.spec.legal(rows).any(axis=1), Status.MASK))
+    actions = env.spec.action(xp, xp.where(acting[:, None], values, 0), rows)
+    by_team = actions.reshape(-1, env.agents, *actions.shape[1:])
+    return by_team if env.agents > 1 else actions, checks
+
+
+def _broken(xp: Any, values: Float[ArrayLike, "*N D"]) -> Any:
+    return ~xp.isfinite(values).all(axis=-1)
+
+
+def _fault(xp: Any, *checks: tuple[Any, Status]) -> Any:
+    """The status of the first check that fails anywhere."""
     status = np.int32(0)
-    for values, cause in reversed(checks):
-        finite = xp.isfinite(values).reshape(len(acting), -1).all(axis=1)
-        status = xp.where((acting & ~finite).any(), np.int32(cause), status)
+    for failed, cause in reversed(checks):
+        status = xp.where(failed.any(), np.int32(cause), status)
     return status
+
+
+def _begin(env: Env, key: PRNGKeyArray) -> tuple[Any, ArrayLike, ArrayLike]:
+    state, obs = env.reset(key)
+    _check_width(obs, env)
+    return state, obs, env.alive(state)
+
+
+def _advance(env: Env, state: Any, action: ArrayLike) -> tuple[Any, ...]:
+    step: Step = env.step(state, action)
+    _check_width(step.obs, env)
+    return *step, env.alive(step.state), env.won(step.state)
+
+
+_compiled_begin, _compiled_advance = jax.jit(_begin), jax.jit(_advance)
 
 
 def _check_width(obs: ArrayLike, env: Env) -> None:
@@ -55,79 +208,21 @@ def _check_width(obs: ArrayLike, env: Env) -> None:
         )
 
 
-@jax.jit
-def _on_device(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
-    def step(carry: Any) -> Any:
-        time, state, obs, alive, log = carry
-        action = jax.vmap(policy)(obs)
-        stepped, next_obs, reward, done = jax.vmap(env.step)(state, env.spec.clip(action))
-        # In 64-bit mode, brax's `reset` and `step` disagree on some types.
-        state = jax.tree.map(_like, stepped, state) if jax.config.jax_enable_x64 else stepped  # type: ignore[attr-defined]
-        _check_width(next_obs, env)
-        reward, done = jnp.reshape(reward, alive.shape), jnp.reshape(done, alive.shape)
-        causes = (obs, Status.OBSERVATION), (action, Status.POLICY)
-        status = _fault(
-            jnp, alive, *causes, (next_obs, Status.OBSERVATION), (reward, Status.REWARD)
-        )
-        log = Episodes(
-            log.obs.at[:, time].set(jnp.where(alive[:, None] & (status == 0), obs, 0)),
-            log.alive.at[:, time].set(alive),
-            log.returns + jnp.where(alive, reward, 0).astype(jnp.float32),
-            status,
-        )
-        return time + 1, state, jnp.float32(next_obs), alive & ~done, log
-
-    def unfinished(carry: Any) -> Bool[Array, ""]:
-        time, _, _, alive, log = carry
-        return (time < env.horizon) & alive.any() & (log.status == 0)
-
-    state, obs = jax.vmap(env.reset)(keys)
-    _check_width(obs, env)
-    log = _blank(jnp, len(keys), env)
-    start = 0, state, jnp.asarray(obs, jnp.float32), jnp.ones(len(keys), bool), log
-    return jax.lax.while_loop(unfinished, step, start)[-1]
-
-
 def _like(new: Array, old: Array) -> Array:
     return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
-def _on_host(keys: PRNGKeyArray, env: Env, policy: Policy) -> Episodes:
-    reset, step = (_reset, _step) if env.lanes is None else (type(env).reset, type(env).step)
-    log = _blank(np, len(keys), env)
-    obs = np.zeros_like(log.obs[:, 0])
-    alive, reward = np.ones(len(keys), bool), np.zeros(len(keys))
-    returns, states = np.zeros(len(keys)), []
-    low, high = env.spec.action_bounds
-    for lane, key in enumerate(keys):
-        state, first = reset(env, key)
-        _check_width(first, env)
-        states.append(state)
-        obs[lane] = first
-    # Neither the policy nor the simulator is ever handed a NaN.
-    status = _fault(np, alive, (obs, Status.OBSERVATION))
-    for time in range(env.horizon):
-        if status or not alive.any():
-            break
-        acting, action = alive.copy(), np.asarray(act_on_rows(policy, obs, alive))
-        if status := _fault(np, acting, (action, Status.POLICY)):
-            break
-        log.obs[acting, time], log.alive[:, time] = obs[acting], acting
-        action = action.clip(low, high)
-        for lane in np.flatnonzero(acting).tolist():
-            states[lane], seen, gain, done = step(env, states[lane], action[lane])
-            _check_width(seen, env)
-            obs[lane], reward[lane], alive[lane] = seen, np.asarray(gain).item(), not done
-        returns[acting] += reward[acting]
-        status = _fault(np, acting, (obs, Status.OBSERVATION), (reward, Status.REWARD))
-    return log._replace(returns=returns.astype(np.float32), status=status)
+def _by_agent(living: Bool[Any, "E *M"]) -> Bool[Array, "E M"]:
+    return living.reshape(len(living), -1)
 
 
 def _blank(xp: Any, episodes: int, env: Env) -> Any:
-    shape = episodes, env.horizon
+    shape = episodes, env.horizon, env.agents
     obs = xp.zeros((*shape, len(env.spec.features)), np.float32)
-    return Episodes(obs, xp.zeros(shape, bool), xp.zeros(episodes, np.float32), xp.int32(0))
+    returns, wins = xp.zeros(episodes, np.float32), xp.zeros(episodes, bool)
+    return Episodes(obs, xp.zeros(shape, bool), returns, wins, xp.int32(0))
 
 
-_reset = jax.jit(lambda env, key: env.reset(key))
-_step = jax.jit(lambda env, state, action: env.step(state, action))
+def _flattened(log: Episodes) -> Episodes:
+    alive = log.alive.reshape(len(log.alive), -1)
+    return log._replace(obs=log.obs.reshape(*alive.shape, -1), alive=alive)

@@ -2,29 +2,44 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.layout import Layout, Part
-from orcaid_jax.core.spec import MAX_WIDTH, Spec, variables
+from orcaid_jax.core.spec import MAX_WIDTH, UNBOUNDED, Spec, variables
 from orcaid_jax.envs.tasks import describe
+
+MASK = "action_mask"  # by convention, in an observation or an info dict
 
 
 def describe_spaces(task: str | None, seen: Any, taken: Any) -> tuple[Spec, Layout | None]:
     """The layout is None if the observation is one array of numbers."""
-    if not _is(taken, "Box") or np.dtype(taken.dtype).kind != "f":
+    discrete = _is(taken, "Discrete") and not getattr(taken, "start", 0)
+    if not discrete and not (_is(taken, "Box") and np.dtype(taken.dtype).kind == "f"):
         raise OrcaidError(
-            f"the environment's actions are {type(taken).__name__}; "
-            "only continuous actions in one array (a Box space) are supported"
+            f"the environment's actions are {type(taken).__name__}; only continuous actions in one "
+            "array (a Box space) and one choice (a Discrete space that starts at 0) are supported"
         )
-    actions, bounds = math.prod(taken.shape), (taken.low, taken.high)
+    actions = int(taken.n) if discrete else math.prod(taken.shape)
+    bounds = UNBOUNDED if discrete else (taken.low, taken.high)
+    if actions > MAX_WIDTH:
+        raise OrcaidError(f"the task has {actions:,} actions, and the limit is {MAX_WIDTH:,}")
     if _is(seen, "Box"):
         widths = _checked(math.prod(seen.shape)), actions
-        return describe(task, widths, (seen.low, seen.high), bounds), None
-    layout = Layout(tuple(_parts(seen, ())))
-    return Spec(layout.features, variables("action", actions, bounds=bounds)), layout
+        spec = describe(task, widths, (seen.low, seen.high), bounds)
+        return replace(spec, discrete=discrete), None
+    parts = list(_parts(seen, ()))
+    masks = [part for part in parts if discrete and part.path == (MASK,)]
+    others = Layout(tuple(part for part in parts if part not in masks))
+    spec = Spec(others.features, variables("action", actions, bounds=bounds), discrete=discrete)
+    if masks and len(masks[0].features) != actions:
+        raise OrcaidError(
+            f"the observation's {MASK} must hold one flag for each of {actions} actions"
+        )
+    return spec.with_mask() if masks else spec, Layout((*others.parts, *masks))
 
 
 def _parts(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:

@@ -1,9 +1,10 @@
-"""What the adapters share: names for the ORCAID paper's nine tasks, and checks on a task."""
+"""What the adapters share: names for well-known tasks, and checks on a task."""
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.spec import Bounds, Spec, variables
 
 _BINARY = ("left_leg_contact", "right_leg_contact")
+_LANDER = f"x y vx vy angle angvel {' '.join(_BINARY)}"
 _DOUBLE_PENDULUM = (
     "cart_x sin_pole1 sin_pole2 cos_pole1 cos_pole2 cart_vx pole1_angvel pole2_angvel"
 )
@@ -26,10 +27,7 @@ def _runner(joints: str) -> tuple[str, list[str]]:
 _NAMES = {
     "MountainCarContinuous": ("force", ["position velocity"]),
     "Pendulum": ("torque", ["cos_theta sin_theta theta_dot"]),
-    "LunarLanderContinuous": (
-        "main_engine side_engine",
-        [f"x y vx vy angle angvel {' '.join(_BINARY)}"],
-    ),
+    "LunarLanderContinuous": ("main_engine side_engine", [_LANDER]),
     "InvertedPendulum": ("force", ["cart_x pole_angle cart_vx pole_angvel"]),
     "InvertedDoublePendulum": (
         "force",
@@ -49,12 +47,19 @@ _NAMES = {
     ),
     "Hopper": _runner("thigh leg foot"),
     "HalfCheetah": _runner(_CHEETAH_JOINTS),
+    "CartPole": ("push_left push_right", ["cart_x cart_vx pole_angle pole_angvel"]),
+    "MountainCar": ("push_left coast push_right", ["position velocity"]),
+    "Acrobot": (
+        "torque_back no_torque torque_forward",
+        ["cos_shoulder sin_shoulder cos_elbow sin_elbow shoulder_angvel elbow_angvel"],
+    ),
+    "LunarLander": ("no_engine left_engine main_engine right_engine", [_LANDER]),
 }
 BRAX_REACHER = _REACHER.format("tip_vx tip_vy") + " tip_dz"
 
 
 def known_task(name: str) -> str | None:
-    """The paper's name for a simulator's task, if it is one of the nine."""
+    """Our name for a simulator's task, if its features have names here."""
     return next((task for task in _NAMES if task.lower() == name.lower()), None)
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, take
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.imitation.method import Extent, perturb
-from orcaid_jax.numerics.moments import mean_and_std
+from orcaid_jax.numerics.moments import divide, mean_and_std
 from orcaid_jax.numerics.sampling import indices_below, packed_rows
 
 # Older students' states are dropped: later students no longer make those mistakes.
@@ -21,6 +21,8 @@ _KEPT_ROUNDS = 8
 _REACH = 0.5
 # Where episodes end early, states outside the range are mostly the last moments of a fall.
 _FALLING_REACH = 0.1
+# With discrete actions, this share of a round's states comes from the episodes that fell short.
+_BLAME = 0.9
 
 
 class Habitat(NamedTuple):
@@ -39,6 +41,20 @@ class Habitat(NamedTuple):
         within = (states.obs >= low - slack) & (states.obs <= high + slack)
         near = jnp.all(within | whole | (self.std == 0), axis=1)
         return replace(states, weight=states.weight * near)
+
+
+def by_shortfall(
+    key: PRNGKeyArray, states: Dataset, origins: Int[Array, "N"], shortfalls: Float[Array, "E"]
+) -> Dataset:
+    """Draw the states again, each episode's by how far its return fell below the teacher's.
+
+    An episode that fails early has few states, and would otherwise teach next to nothing.
+    """
+    rows = jax.ops.segment_sum(states.weight, origins, len(shortfalls))
+    blame = states.weight * divide(jnp.maximum(shortfalls, 0), rows)[origins]
+    chance = _BLAME * divide(blame, blame.sum()) + (1 - _BLAME) * states.weight / states.count
+    drawn = take(states, jax.random.choice(key, len(chance), chance.shape, p=chance))
+    return select(blame.sum() > 0, drawn, states)
 
 
 def capacity(steps: int) -> int:

@@ -11,18 +11,21 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import Status, failure, first_failure
-from orcaid_jax.core.policy import Policy, act_on_rows, either
+from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.policy import Actor, act_on_rows
+from orcaid_jax.core.pytree import take
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
-from orcaid_jax.imitation.method import Method
+from orcaid_jax.numerics.moments import divide
 from orcaid_jax.numerics.sampling import sample_rows
 
 # By default a student is scored on the episodes in which the teacher takes about this many steps.
 _SCORED_STEPS = 16_000
 _SCORED_EPISODES = 16, 128
-# A replay has this many times the episodes of a round.
-_REPLAY_SETS = 3
-# Bounds the teacher's round where episodes end almost at once.
+# Rules that name one action each vary far more in return, at equal fidelity. They play this many
+# times as long, so that the choice among them is no lottery.
+_FREE_CHOICE_FACTOR = 4
+# Bounds a match that is to fill its sample where episodes end almost at once.
 _MAX_BATCHES = 256
 
 
@@ -30,98 +33,126 @@ class Batching(NamedTuple):
     episodes: int  # in each batch
     most_scored: int  # batches in a set, which is what one round plays
     sets: int  # that the teacher plays, and a model in a replay
+    steps: int  # that a set should have
+    states: int  # the most that a match samples
 
     @classmethod
-    def of(cls, env: Env, method: Method) -> "Batching":
+    def of(cls, env: Env, episodes: int | None, sets: int, states: int) -> "Batching":
         fewest, most = _SCORED_EPISODES
-        batch = method.episodes or min(max(_SCORED_STEPS // env.horizon, fewest), most)
-        sets = _REPLAY_SETS if method.replays else 1
-        return cls(batch, 1 if method.episodes else most // batch, sets)
+        batch = episodes or min(max(_SCORED_STEPS // (env.horizon * env.agents), fewest), most)
+        factor = _FREE_CHOICE_FACTOR if env.spec.free_choice else 1
+        most_scored = 1 if episodes else factor * most // batch
+        return cls(batch, most_scored, sets, factor * _SCORED_STEPS, states)
 
-    def no_returns(self) -> Float[Array, "batches E"]:
-        return jnp.zeros((self.most_scored * self.sets, self.episodes), jnp.float32)
+
+class Match(NamedTuple):
+    """Episodes to play. The teacher takes each step with chance `teacher_share`."""
+
+    slot: Int[ArrayLike, "*X"]  # the round whose model takes the other steps
+    teacher_share: Float[ArrayLike, "*X"]
+    batches: Int[ArrayLike, "*X"]
+    fills: Bool[ArrayLike, "*X"]  # it goes on until its sample of states is full
 
 
 class Visit(NamedTuple):
-    """What an actor did in one round."""
+    """What happened in one match."""
 
     states: Dataset  # a sample of the visited states, with the teacher's actions
+    origins: Int[Array, "N"]  # the episode that each comes from, counted through all batches
     returns: Float[Array, "batches E"]
-    played: Int[Array, ""]  # how many batches of `returns` count
+    wins: Bool[Array, "batches E"]
+    played: Int[Array, ""]  # how many batches count
     steps: Int[Array, ""]
     ended_early: Bool[Array, ""]  # some episode did
     status: Int[Array, ""]
 
+    @classmethod
+    def empty(cls, batching: Batching, spec: Spec) -> "Visit":
+        zero, states = jnp.int32(0), Dataset.empty(batching.states, spec)
+        returns = jnp.zeros((batching.most_scored * batching.sets, batching.episodes), jnp.float32)
+        origins = jnp.zeros(batching.states, jnp.int32)
+        return cls(states, origins, returns, returns > 0, zero, zero, zero > 0, zero)
+
+    def mean(self, values: Float[Array, "batches E"]) -> Float[Array, ""]:
+        """The mean over the episodes that count."""
+        counts = (jnp.arange(len(values)) < self.played)[:, None]
+        return divide(values.sum(where=counts, dtype=jnp.float32), self.played * values.shape[1])
+
 
 def collect(
-    key: PRNGKeyArray,
-    env: Env,
-    teacher: Policy,
-    student: Policy,
-    teacher_acts: Bool[ArrayLike, ""],
-    batches: Int[ArrayLike, ""],
-    batching: Batching,
-    capacity: int,
+    keys: PRNGKeyArray, matches: Match, env: Env, teacher: Actor, models: Fitted, batching: Batching
 ) -> Visit:
-    """Play whole episodes: `batches` of them by the student, or all its sets by the teacher.
+    """Play matches in turn, so that the simulator compiles once. Equal keys give equal starts."""
 
-    The teacher decides how many batches make a set, and goes on until it has `capacity` states.
-    One key gives every actor the same start states, so that their returns can be compared.
-    """
-    actor = either(teacher_acts, teacher, student)
+    def play(both: tuple[PRNGKeyArray, Match]) -> Visit:
+        key, match = both
+        return _play(key, match, env, teacher, _take(models, match.slot), batching)
 
+    if runs_on_device(env, teacher):
+        return jax.lax.map(play, (keys, matches))
+    return _stacked([play(_take((keys, matches), i)) for i in range(len(keys))])
+
+
+def _play(
+    key: PRNGKeyArray, match: Match, env: Env, teacher: Actor, model: Fitted, batching: Batching
+) -> Visit:
     def wanted(carry: tuple[Array, Visit]) -> Array:
         batch, visit = carry
-        short = (visit.steps < capacity) & (batch < _MAX_BATCHES) & teacher_acts
+        short = (visit.steps < batching.states) & (batch < _MAX_BATCHES) & match.fills
         return (short | (batch < visit.played)) & (visit.status == 0)
 
     def play(carry: tuple[Array, Visit]) -> tuple[Array, Visit]:
         batch, visit = carry
         keys = jax.random.split(jax.random.fold_in(key, batch), batching.episodes + 1)
-        # A set grows by this batch if that brings it nearer to the steps wanted.
-        nearer = visit.steps * (2 * batch + 1) <= _SCORED_STEPS * 2 * batch
-        grows = teacher_acts & nearer & (batch < batching.most_scored)
+        # The teacher's own round settles the size of a set, which grows by this batch if that
+        # brings it nearer to the steps wanted.
+        nearer = visit.steps * (2 * batch + 1) <= batching.steps * 2 * batch
+        grows = (match.slot == 0) & nearer & (batch < batching.most_scored)
         visit = visit._replace(played=jnp.where(grows, (batch + 1) * batching.sets, visit.played))
-        return batch + 1, _record(
-            keys[0], visit, rollout(keys[1:], env, actor), batch, teacher_acts
-        )
+        episodes = rollout(keys[1:], env, model, teacher, match.teacher_share)
+        return batch + 1, _record(keys[0], visit, episodes, batch)
 
-    zero, states = jnp.int32(0), Dataset.empty(capacity, env.spec)
-    start = zero, Visit(states, batching.no_returns(), jnp.int32(batches), zero, zero > 0, zero)
-    loop = jax.lax.while_loop if runs_on_device(env, actor) else _while_on_host
+    start = jnp.int32(0), Visit.empty(batching, env.spec)._replace(played=jnp.int32(match.batches))
+    loop = jax.lax.while_loop if runs_on_device(env, teacher) else _while_on_host
     _, visit = loop(wanted, play, start)
     states, status = label(teacher, visit.states, env.spec)
     return visit._replace(states=states, status=first_failure(visit.status, status))
 
 
-def label(teacher: Policy, rows: Dataset, spec: Spec) -> tuple[Dataset, Int[Array, ""]]:
-    """Fill in the teacher's actions, as the environment would take them."""
-    actions = jnp.asarray(act_on_rows(teacher, rows.obs, rows.weight > 0))
-    finite = jnp.isfinite(actions)
-    target = spec.clip(jnp.where(finite, actions, 0))
-    return replace(rows, target=target), failure(~finite.all(), Status.TEACHER)
-
-
-def blame_teacher(status: Int[Array, ""], teacher_acts: Bool[ArrayLike, ""]) -> Int[Array, ""]:
-    return jnp.where((status == Status.POLICY) & teacher_acts, jnp.int32(Status.TEACHER), status)
+def label(teacher: Actor, rows: Dataset, spec: Spec) -> tuple[Dataset, Int[Array, ""]]:
+    """Fill in the teacher's actions as the environment would take them, or its scores."""
+    weight = rows.weight * spec.legal(rows.obs).any(axis=-1)  # a made-up state may allow none
+    values = jnp.asarray(act_on_rows(teacher, rows.obs, weight > 0))
+    finite = jnp.isfinite(values)
+    target = spec.clip(jnp.where(finite, values, 0))
+    return replace(rows, target=target, weight=weight), failure(~finite.all(), Status.TEACHER)
 
 
 @jax.jit
-def _record(
-    key: PRNGKeyArray, visit: Visit, episodes: Episodes, batch: Array, teacher_acts: Array
-) -> Visit:
+def _record(key: PRNGKeyArray, visit: Visit, episodes: Episodes, batch: Array) -> Visit:
     alive = episodes.alive.ravel()
     rows, counts = sample_rows(key, alive, min(len(visit.states.weight), len(alive)))
     obs = episodes.obs.reshape(len(alive), -1)[rows]
     seen = Dataset(obs, visit.states.target[: len(rows)], (counts > 0).astype(jnp.float32))
+    origins = batch * len(episodes.alive) + rows // episodes.alive.shape[1]
     return Visit(
         visit.states.append(seen),
+        visit.origins.at[visit.states.count + jnp.arange(len(rows))].set(origins, mode="drop"),
         visit.returns.at[batch].set(episodes.returns, mode="drop"),
+        visit.wins.at[batch].set(episodes.wins, mode="drop"),
         visit.played,
         visit.steps + alive.sum(dtype=jnp.int32),
         visit.ended_early | ~alive.all(),
-        blame_teacher(episodes.status, teacher_acts),
+        episodes.status,
     )
+
+
+_take = jax.jit(take)
+
+
+@jax.jit
+def _stacked(visits: list[Visit]) -> Visit:
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *visits)
 
 
 def _while_on_host(condition: Callable[[Any], Any], body: Callable[[Any], Any], carry: Any) -> Any:

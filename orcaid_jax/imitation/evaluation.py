@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure, raise_on
-from orcaid_jax.core.policy import Policy, act_on_rows, either
+from orcaid_jax.core.policy import Actor, Policy, act_on_rows
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs import make
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
-from orcaid_jax.imitation.collect import blame_teacher
 from orcaid_jax.imitation.report import Report
 from orcaid_jax.teachers.adoption import adopt, loaded
 from orcaid_jax.teachers.doubts import warn_if_far_below
@@ -29,6 +28,7 @@ _EVALUATION_STREAM = 0xE7A1
 
 class _Outcome(NamedTuple):
     returns: Float[Array, "E"]
+    wins: Bool[Array, "E"]
     errors: Float[Array, "E"]  # summed over the episode
     steps: Int[Array, "E"]
     status: Int[Array, "E"]
@@ -55,21 +55,19 @@ def evaluate(
     key, env = as_key(key), make(env)
     _check_fit(policy, env)
     given, given_teacher = loaded(policy), loaded(teacher)
-    policy = adopt(given, env, "policy")
-    teacher = None if teacher is None else adopt(given_teacher, env, "teacher")
-    if is_traced((key, policy, teacher)) and not runs_on_device(env, policy, teacher or policy):
+    actor = adopt(given, env, "policy")
+    other = None if teacher is None else adopt(given_teacher, env, "teacher")
+    if is_traced((key, actor, other)) and not runs_on_device(env, actor, other):
         raise OrcaidError("evaluate needs a JAX environment and policies to run under jit or vmap")
 
     # Equal batches share one compiled program.
-    batches = -(-episodes // max(_BATCH_STEPS // env.horizon, 1))
+    batches = -(-episodes // max(_BATCH_STEPS // (env.horizon * env.agents), 1))
     numbers = np.arange(batches * -(-episodes // batches), dtype=np.uint32).reshape(batches, -1)
-    own = [_play(_keys(key, batch), env, policy, teacher, False) for batch in numbers]
-    its = (
-        None
-        if teacher is None
-        else [_play(_keys(key, batch), env, policy, teacher, True) for batch in numbers]
-    )
-    report = _summarise(own, its, episodes)
+    outcomes = [
+        [_play(_keys(key, batch), env, actor, other, teacher_share) for batch in numbers]
+        for teacher_share in ([0.0] if other is None else [0.0, 1.0])
+    ]
+    report = _summarise(outcomes, episodes, env.spec.discrete, env.has_wins)
     if not is_traced(report):
         raise_on(report.status)
         warn_if_far_below(given, report.mean_return, episodes)
@@ -86,44 +84,53 @@ def _keys(key: PRNGKeyArray, numbers: Int[Array, "E"]) -> PRNGKeyArray:
 
 
 def _play(
-    keys: PRNGKeyArray, env: Env, policy: Policy, teacher: Policy | None, teacher_acts: bool
+    keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, teacher_share: float
 ) -> _Outcome:
-    actor = policy if teacher is None else either(teacher_acts, teacher, policy)
-    episodes = rollout(keys, env, actor)
+    episodes = rollout(keys, env, policy, teacher, teacher_share)
     rows = episodes.obs.reshape(episodes.alive.size, -1), episodes.alive.ravel()
-    actions = None if teacher is None else [act_on_rows(each, *rows) for each in (teacher, policy)]
-    return _compare(env.spec, episodes, actions, teacher_acts)
+    values = None if teacher is None else [act_on_rows(each, *rows) for each in (teacher, policy)]
+    return _compare(env.spec, episodes, values)
 
 
 @functools.partial(jax.jit, static_argnames="spec")
-def _compare(
-    spec: Spec, episodes: Episodes, actions: list[Float[Array, "N A"]] | None, teacher_acts: Array
-) -> _Outcome:
-    _, alive, returns, status = episodes
-    status, errors = blame_teacher(status, teacher_acts), jnp.zeros_like(returns)
-    if actions is not None:
-        its, own = actions
-        errors = spec.action_error(spec.clip(own), spec.clip(its)).reshape(alive.shape).sum(axis=1)
+def _compare(spec: Spec, episodes: Episodes, values: list[Float[Array, "N A"]] | None) -> _Outcome:
+    obs, alive, returns, wins, status = episodes
+    errors = jnp.zeros_like(returns)
+    if values is not None:
+        its, own = values
+        errors = spec.action_error(spec.clip(own), spec.clip(its), obs.reshape(len(own), -1))
+        errors = errors.reshape(alive.shape).sum(axis=1)
         status = first_failure(
             status,
             failure(~jnp.isfinite(its).all(), Status.TEACHER),
             failure(~jnp.isfinite(own).all(), Status.POLICY),
         )
-    return _Outcome(returns, errors, alive.sum(axis=1), jnp.full(len(returns), status))
+    return _Outcome(returns, wins, errors, alive.sum(axis=1), jnp.full(len(returns), status))
 
 
-@functools.partial(jax.jit, static_argnames="episodes")
-def _summarise(own: list[_Outcome], its: list[_Outcome] | None, episodes: int) -> Report:
-    def joined(parts: list[_Outcome]) -> tuple[Float[Array, "E"], Float[Array, ""], Int[Array, ""]]:
-        whole = jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:episodes], *parts)
-        return whole.returns, whole.errors.sum() / whole.steps.sum(), whole.status.max()
-
-    returns, own_error, status = joined(own)
-    if its is None:
-        return Report(returns, None, None, None, status)
-    teacher_returns, teacher_error, teacher_status = joined(its)
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _summarise(
+    outcomes: list[list[_Outcome]], episodes: int, discrete: bool, has_wins: bool
+) -> Report:
+    """Of the policy's batches, and then of the teacher's if there is one."""
+    own, *others = (
+        jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:episodes], *batches)
+        for batches in outcomes
+    )
+    if not others:
+        return Report(
+            own.returns, None, None, None, own.status.max(), own.wins if has_wins else None
+        )
+    (its,) = others
     return Report(
-        returns, teacher_returns, teacher_error, own_error, first_failure(teacher_status, status)
+        returns=own.returns,
+        teacher_returns=its.returns,
+        error_on_teacher_states=its.errors.sum() / its.steps.sum(),
+        error_on_own_states=own.errors.sum() / own.steps.sum(),
+        status=first_failure(its.status.max(), own.status.max()),
+        wins=own.wins if has_wins else None,
+        teacher_wins=its.wins if has_wins else None,
+        agreements=1 - own.errors / own.steps if discrete else None,
     )
 
 
@@ -133,6 +140,12 @@ def _check_fit(policy: Policy, env: Env) -> None:
     if not isinstance(spec, Spec):
         return
     has, needs = ((len(s.features), len(s.actions)) for s in (spec, env.spec))
+    if spec.masked != env.spec.masked:
+        has_masks, lacks = ("rules have", "task has") if spec.masked else ("task has", "rules have")
+        raise OrcaidError(
+            f"the {has_masks} a mask of legal actions, and the {lacks} none; "
+            "use the environment that the rules were made for"
+        )
     if has != needs:
         raise OrcaidError(
             f"the rules take {has[0]} features and give {has[1]} actions, but the environment has "
@@ -144,5 +157,8 @@ def _check_fit(policy: Policy, env: Env) -> None:
                 f"the rules take {name!r} as feature {place}, but the environment has "
                 f"{env.spec.feature_names[place]!r} there; the order of features must match"
             )
+    names, tasks = spec.action_names, env.spec.action_names
+    if spec.discrete and names != tasks and set(names) == set(tasks):
+        raise OrcaidError("the rules and the environment number the same actions differently")
     if not is_traced(status := getattr(policy, "status", 0)):
         raise_on(status)

@@ -15,36 +15,41 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError, first_failure
-from orcaid_jax.core.policy import Policy
-from orcaid_jax.core.pytree import is_traced, select, take
+from orcaid_jax.core.policy import Actor
+from orcaid_jax.core.pytree import is_traced, put, select, take
 from orcaid_jax.core.run import Round, Run
 from orcaid_jax.core.student import Student
-from orcaid_jax.core.tree import Tree
 from orcaid_jax.envs.rollout import runs_on_device
-from orcaid_jax.imitation.collect import Batching, Visit, collect, label
+from orcaid_jax.imitation.collect import Batching, Match, Visit, collect, label
 from orcaid_jax.imitation.method import Evidence, Lesson, Method
-from orcaid_jax.imitation.scoring import Sample, score
+from orcaid_jax.imitation.scoring import score, thinned
 
 Progress = Callable[[int, int], object]
+# Sets the starts of a method's own matches apart from all else that a round draws.
+_MATCH_STREAM = 0x3A7C
 
 
 class Problem(NamedTuple):
     key: PRNGKeyArray
     env: Env
-    teacher: Policy
+    teacher: Actor
     student: Student
     method: Method
 
+    @property
+    def batching(self) -> Batching:
+        return Batching.of(self.env, self.method.episodes, self.method.sets, self.method.steps)
+
 
 class _State(NamedTuple):
-    policy: Tree  # plays the next round
-    slot: Int[Array, ""]  # its place in the history
+    slot: Int[Array, ""]  # where the model that plays next is in the history
     history: Round
     data: Dataset
     memory: Any  # the method's own
-    teacher: Sample
+    teacher: Visit
     replaying: Bool[Array, ""]
     finished: Bool[Array, ""]
+    status: Int[Array, ""]
 
 
 def run_loop(problem: Problem, progress: Progress | None) -> Run:
@@ -55,9 +60,9 @@ def run_loop(problem: Problem, progress: Progress | None) -> Run:
         cause = "progress=" if on_device else "a Gymnasium task or a teacher that JAX cannot trace"
         raise OrcaidError(f"distill cannot run under jit or vmap with {cause}")
 
-    _, env, _, student, method = problem
+    *_, student, method = problem
     play = _compiled_round if on_device else _round
-    state, total = _start(env, student, method), _most_rounds(student, method)
+    state, total = _start(problem), _most_rounds(student, method)
     report = progress or (lambda done, total: None)
     for number in range(total):
         if not state.finished:
@@ -69,9 +74,9 @@ def run_loop(problem: Problem, progress: Progress | None) -> Run:
 
 @jax.jit
 def _run_compiled(problem: Problem) -> Run:
-    _, env, _, student, method = problem
+    *_, student, method = problem
     numbers = jnp.arange(_most_rounds(student, method), dtype=jnp.int32)
-    start = _start(env, student, method)
+    start = _start(problem)
     state, _ = jax.lax.scan(lambda state, i: (_round(problem, state, i), None), start, numbers)
     return _conclude(student, method, state)
 
@@ -80,34 +85,49 @@ def _most_rounds(student: Student, method: Method) -> int:
     return 1 + method.most_fits(student) + method.replays
 
 
-def _start(env: Env, student: Student, method: Method) -> _State:
+def _start(problem: Problem) -> _State:
+    key, env, _, student, method = problem
     blank, zero, no = student.blank(env.spec), jnp.int32(0), jnp.bool(False)
-    unseen = Sample.empty(Batching.of(env, method), method.steps, env.spec)
+    unseen = jax.eval_shape(thinned, key, Visit.empty(problem.batching, env.spec))
     history = jax.tree.map(
         lambda part: jnp.zeros((1 + method.most_fits(student), *part.shape), part.dtype),
-        jax.eval_shape(score, blank, unseen, unseen, zero),
+        jax.eval_shape(score, blank, unseen, unseen),
     )
+    unseen = jax.tree.map(jnp.zeros_like, unseen)
+    history = history._replace(policy=put(history.policy, 0, blank))
     data = Dataset.empty(method.capacity(student), env.spec)
-    return _State(blank, zero, history, data, method.start(blank), unseen, no, no)
+    return _State(zero, history, data, method.start(env.spec), unseen, no, no, zero)
 
 
 def _round(problem: Problem, state: _State, number: Int[Array, ""]) -> _State:
     key, env, teacher, student, method = problem
     episode_key, round_key = jax.random.split(key)
     review_key, fit_key = jax.random.split(jax.random.fold_in(round_key, number))
-    batching = Batching.of(env, method)
-    batches = ~state.finished * state.teacher.played
-    batches = jnp.where(state.replaying, batches, batches // batching.sets)
-    visit = collect(
-        episode_key, env, teacher, state.policy, number == 0, batches, batching, method.steps
+    keys, matches = _matches(episode_key, review_key, method, state, number)
+    visits = collect(keys, matches, env, teacher, state.history.policy, problem.batching)
+    state, lesson = _review(review_key, student, method, state, visits, number)
+    return _update(
+        fit_key, student, method, state, lesson, *label(teacher, lesson.queries, env.spec)
     )
-    state, lesson = _review(review_key, student, method, state, visit, number)
-    answers, status = label(teacher, lesson.queries, env.spec)
-    status = first_failure(state.policy.status, visit.status, status)
-    return _update(fit_key, student, method, state, lesson, answers, status)
 
 
 _compiled_round = jax.jit(_round)
+
+
+@jax.jit
+def _matches(
+    episode_key: PRNGKeyArray, key: PRNGKeyArray, method: Method, state: _State, number: Array
+) -> tuple[PRNGKeyArray, Match]:
+    """The scored match, from the same starts in every round, and the method's, from new ones."""
+    all_sets, first = state.teacher.played, number == 0
+    batches = ~state.finished * jnp.where(state.replaying, all_sets, all_sets // method.sets)
+    matches = [Match(state.slot, jnp.float32(first), batches, first)]
+    for wanted in method.matches(state.memory, number, all_sets):
+        going = ~state.replaying
+        matches.append(wanted._replace(batches=wanted.batches * going, fills=wanted.fills & going))
+    joined = jax.tree.map(lambda *parts: jnp.hstack(parts), *matches)
+    fresh = jax.random.fold_in(key, _MATCH_STREAM)
+    return jnp.stack([episode_key, *[fresh] * (len(joined.slot) - 1)]), joined
 
 
 @jax.jit
@@ -116,31 +136,34 @@ def _review(
     student: Student,
     method: Method,
     state: _State,
-    visit: Visit,
+    visits: Visit,
     number: Int[Array, ""],
 ) -> tuple[_State, Lesson]:
     """Score the model that just played, and let the method plan the next."""
     sample_key, plan_key = jax.random.split(key)
-    sample = Sample.of(sample_key, visit)
+    visit, earlier = take(visits, 0), take(state.history, state.slot)
+    sample = thinned(sample_key, visit)
     teacher = select(number == 0, sample, state.teacher)
-    earlier = take(state.history, state.slot)
-    record = score(state.policy, sample, teacher, earlier.steps + visit.steps)
-    record = record._replace(played=number > 0, replayed=state.replaying)
-    history = jax.tree.map(
-        lambda entries, new: entries.at[state.slot].set(new),
-        state.history,
-        select(state.finished, earlier, record),
+    record = score(earlier.policy, sample, teacher)._replace(
+        played=number > 0,
+        replayed=state.replaying,
+        steps=earlier.steps + visits.steps.sum(dtype=jnp.int32),
+        samples=earlier.samples,
+        rows=earlier.rows,
     )
+    history = put(state.history, state.slot, select(state.finished, earlier, record))
 
-    evidence = Evidence(number, record, visit.states, state.data, visit.ended_early)
+    others = take(visits, slice(1, None))
+    evidence = Evidence(number, record, visit, others, state.data, history, teacher)
     memory, lesson = method.plan(plan_key, state.memory, evidence, student)
+    status = first_failure(state.status, *visits.status)
     over = state.replaying | state.finished
-    wanted = lesson.queries.weight * ~(over | lesson.finished | (visit.status != 0))
+    wanted = lesson.queries.weight * ~(over | lesson.finished | (status != 0))
     lesson = lesson._replace(
         queries=replace(lesson.queries, weight=wanted), finished=over | lesson.finished
     )
     memory = select(over, state.memory, memory)
-    return state._replace(history=history, memory=memory, teacher=teacher), lesson
+    return state._replace(history=history, memory=memory, teacher=teacher, status=status), lesson
 
 
 @jax.jit
@@ -154,21 +177,31 @@ def _update(
     status: Int[Array, ""],
 ) -> _State:
     """Fit the next model or, once the method has finished, call the leader back."""
-    data = lesson.data.append(answers)
-    leader = jnp.int32(method.choose(state.memory, state.history, student))
+    history, data = state.history, lesson.data.append(answers)
+    leader = jnp.int32(method.choose(state.memory, history, student))
+    status = first_failure(state.status, status)
     stops = lesson.finished | (status != 0)
-    policy = jax.lax.cond(
+    slot = jnp.where(stops, leader, state.slot + 1)
+    entry, start = take(history, slot), take(history.policy, lesson.start)
+    entry = jax.lax.cond(
         stops,
-        lambda: replace(take(state.history.policy, leader), status=status),
-        lambda: student.fit(key, data.for_student(lesson.start.spec), lesson.start, lesson.stage),
+        lambda: entry,
+        lambda: entry._replace(
+            policy=student.fit(key, data.for_student(start.spec), start, lesson.stage),
+            samples=history.samples[state.slot] + answers.count,
+            rows=data.count,
+        ),
     )
-    settled = state.history.replayed[leader] | (method.replays == 0)
+    status = first_failure(status, entry.policy.status)
+    settled = history.replayed[leader] | (method.replays == 0)
+    finished = (stops & settled) | (status != 0)
     return state._replace(
-        policy=policy,
-        slot=jnp.where(stops, leader, state.slot + 1),
+        slot=slot,
+        history=put(history, slot, entry),
         data=data,
-        replaying=stops,
-        finished=(stops & settled) | (policy.status != 0),
+        replaying=stops | finished,
+        finished=finished,
+        status=status,
     )
 
 
@@ -184,7 +217,7 @@ def _conclude(student: Student, method: Method, state: _State) -> Run:
     chosen = jnp.where(stands, leader, method.choose(state.memory, confirmed, student))
     winner = take(history, chosen)
     return Run(
-        policy=replace(winner.policy, status=state.policy.status),
+        policy=replace(winner.policy, status=state.status),
         history=history,
         chosen=chosen,
         teacher_return=state.teacher.mean(state.teacher.returns),

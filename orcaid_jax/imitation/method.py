@@ -11,7 +11,7 @@ from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student
-from orcaid_jax.core.tree import Tree
+from orcaid_jax.imitation.collect import Match, Visit
 from orcaid_jax.numerics.moments import extent
 
 MAX_STEPS = 2_000_000
@@ -26,9 +26,11 @@ class Evidence(NamedTuple):
 
     number: Int[Array, ""]
     round: Round
-    states: Dataset  # visited in this round, with the teacher's actions
+    visit: Visit  # that scored the model
+    matches: Visit  # those that the method asked for, along a leading axis
     data: Dataset  # that this round's model was fitted to
-    ended_early: Bool[Array, ""]  # some episode ended before the time limit
+    history: Round
+    teacher: Visit  # from the same starts as `visit`
 
 
 class Lesson(NamedTuple):
@@ -36,7 +38,7 @@ class Lesson(NamedTuple):
 
     data: Dataset  # to keep
     queries: Dataset  # to label and add
-    start: Tree
+    start: Int[Array, ""]  # the round whose model the fit starts from; 0 for a blank one
     stage: Stage
     finished: Bool[Array, ""]
 
@@ -47,7 +49,7 @@ class Method(Protocol):
 
     @property
     def steps(self) -> int:
-        """How many states to gather from the teacher."""
+        """The most states to sample from one match. The teacher plays until it has as many."""
 
     @property
     def episodes(self) -> int | None:
@@ -57,7 +59,11 @@ class Method(Protocol):
     def replays(self) -> int:
         """The most times that a leading model is called back to play more episodes."""
 
-    def checked(self) -> Self:
+    @property
+    def sets(self) -> int:
+        """How many times a round's episodes the teacher plays, and a model in a replay."""
+
+    def checked(self, spec: Spec) -> Self:
         """These settings, with numbers cast. Raises on a bad one."""
 
     def most_fits(self, student: Student) -> int: ...
@@ -65,8 +71,11 @@ class Method(Protocol):
     def capacity(self, student: Student) -> int:
         """The most rows that the training data can reach."""
 
-    def start(self, blank: Tree) -> Any:
+    def start(self, spec: Spec) -> Any:
         """The method's memory before round 0."""
+
+    def matches(self, memory: Any, number: Int[Array, ""], all_sets: Int[Array, ""]) -> list[Match]:
+        """What else to play in this round, from fresh starts. A replay has `all_sets` batches."""
 
     def plan(
         self, key: PRNGKeyArray, memory: Any, evidence: Evidence, student: Student
@@ -80,6 +89,10 @@ def check_collection(method: Method) -> None:
     check_count("steps", method.steps, 1, MAX_STEPS)
     if method.episodes is not None:
         check_count("episodes", method.episodes, 1, MAX_EPISODES)
+
+
+def least(values: Float[Array, "I"], allowed: Bool[Array, "I"]) -> Int[Array, ""]:
+    return jnp.argmin(jnp.where(allowed, values, jnp.inf))
 
 
 class Extent(NamedTuple):

@@ -11,10 +11,10 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import MAX_ROWS, Dataset
 from orcaid_jax.core.errors import OrcaidError, Status, failure
+from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import is_traced
-from orcaid_jax.core.spec import Bounds, Spec, variables
+from orcaid_jax.core.spec import MAX_WIDTH, Bounds, Spec, variables
 from orcaid_jax.core.student import Stage, Student
-from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide
 
 _RIVALS = 2
@@ -28,6 +28,7 @@ def as_dataset(
     feature_names: Sequence[str] | None,
     action_names: Sequence[str] | None,
     action_bounds: Bounds,
+    discrete: bool,
 ) -> tuple[Dataset, Spec]:
     obs, actions = _as_table("obs", obs), _as_table("actions", actions)
     if len(obs) != len(actions):
@@ -35,20 +36,39 @@ def as_dataset(
             f"obs has shape {obs.shape} and actions has shape {actions.shape}: "
             "they need the same number of rows"
         )
+    if discrete and actions.shape[1] == 1:
+        actions = _one_hot(actions[:, 0], None if action_names is None else len(action_names))
     spec = Spec(
         variables("feature", obs.shape[1], feature_names),
         variables("action", actions.shape[1], action_names, action_bounds),
+        discrete=discrete,
     )
     return Dataset(obs, actions, jnp.ones(len(obs), jnp.float32)), spec
 
 
 @jax.jit
-def fit_once(key: PRNGKeyArray, data: Dataset, student: Student, blank: Tree) -> Tree:
+def fit_once(key: PRNGKeyArray, data: Dataset, student: Student, blank: Fitted) -> Fitted:
     finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()
     data = jax.tree.map(jnp.nan_to_num, replace(data, target=blank.spec.clip(data.target)))
     data = replace(data, weight=_bounded_leverage(data.obs))
     start = replace(blank, status=failure(~finite, Status.DATA))
     return student.fit(key, data, start, Stage(0, student.max_depth, student.max_size, _RIVALS))
+
+
+def _one_hot(indices: Float[Array, "N"], count: int | None) -> Float[Array, "N A"]:
+    """NaN for an index that names no action."""
+    if not is_traced(indices):
+        known, limit = np.asarray(indices), count or MAX_WIDTH
+        if len(bad := np.flatnonzero(~np.isin(known, np.arange(limit)))):
+            raise OrcaidError(
+                f"a discrete action is a whole number from 0 to {limit - 1}, "
+                f"but row {bad[0]} (from 0) has {known[bad[0]]:g}"
+            )
+        count = count or int(known.max()) + 1
+    if count is None:
+        raise OrcaidError("under jit or vmap, give action_names to say how many actions there are")
+    hot = indices[:, None] == jnp.arange(count)
+    return jnp.where(hot.any(axis=1, keepdims=True), jnp.float32(hot), jnp.nan)
 
 
 def _bounded_leverage(obs: Float[Array, "N F"]) -> Float[Array, "N"]:

@@ -3,21 +3,25 @@
 from dataclasses import replace
 from typing import ClassVar, Self
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import pytree, select, static, take
 from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
+from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student, step_toward
-from orcaid_jax.core.tree import Tree
 from orcaid_jax.imitation import aggregation
 from orcaid_jax.imitation.aggregation import Habitat
-from orcaid_jax.imitation.method import MAX_ROUNDS, Evidence, Lesson, check_collection
+from orcaid_jax.imitation.collect import Match
+from orcaid_jax.imitation.method import MAX_ROUNDS, Evidence, Lesson, check_collection, least
 
 # Returns within a standard error, plus this share of the teacher's, count as equal.
 _TIE = 0.002
+# Trees between whole actions take this many depths in turn, down from the greatest.
+_DEPTHS = 4
 
 
 @pytree
@@ -29,7 +33,7 @@ class Orcaid:
     the teacher's return and most of the fidelity; if none does, the best one wins.
 
     Attributes:
-        rounds: How many models are fitted and played. The last is one linear rule.
+        rounds: How many models are fitted and played. The last is one linear rule or condition.
         steps: States gathered from the teacher's episodes. Each round adds a quarter as many.
         noise: Noise added to those states, in standard deviations of each feature.
         episodes: How many episodes score each model. None suits them to the task.
@@ -40,8 +44,9 @@ class Orcaid:
     noise: Float[ArrayLike, ""] = 0.1
     episodes: int | None = static(default=None)
     replays: ClassVar[int] = 5
+    sets: ClassVar[int] = 3
 
-    def checked(self) -> Self:
+    def checked(self, spec: Spec) -> Self:
         check_collection(self)
         check_count("rounds", self.rounds, 1, MAX_ROUNDS)
         return replace(self, noise=as_scalar("noise", self.noise))
@@ -52,47 +57,57 @@ class Orcaid:
     def capacity(self, student: Student) -> int:
         return aggregation.capacity(self.steps)
 
-    def start(self, blank: Tree) -> Habitat:
-        return Habitat.of(Dataset.empty(1, blank.spec), blank.spec)
+    def start(self, spec: Spec) -> Habitat:
+        return Habitat.of(Dataset.empty(1, spec), spec)
+
+    def matches(
+        self, memory: Habitat, number: Int[Array, ""], all_sets: Int[Array, ""]
+    ) -> list[Match]:
+        return []
 
     def plan(
         self, key: PRNGKeyArray, memory: Habitat, evidence: Evidence, student: Student
     ) -> tuple[Habitat, Lesson]:
-        number, this, states, data, ended_early = evidence
+        number, this, visit, _, data, _, teacher = evidence
         spec = this.policy.spec
-        habitat = select(number == 0, Habitat.of(states, spec), memory)
-        states = habitat.without_lost(states, ended_early)
+        habitat = select(number == 0, Habitat.of(visit.states, spec), memory)
+        states = habitat.without_lost(visit.states, visit.ended_early)
+        if spec.discrete:
+            key, draw_key = jax.random.split(key)
+            shortfalls = (teacher.returns - visit.returns).ravel()
+            states = aggregation.by_shortfall(draw_key, states, visit.origins, shortfalls)
         data, queries = aggregation.aggregate(key, data, states, habitat, self.noise, spec)
         stage = self._stage(number, this, student)
-        return habitat, Lesson(data, queries, this.policy, stage, number >= self.rounds)
+        return habitat, Lesson(data, queries, number, stage, number >= self.rounds)
 
     def choose(self, memory: Habitat, history: Round, student: Student) -> Int[Array, ""]:
-        best = take(history, _least(-history.gap, history.played))
+        best = take(history, least(-history.gap, history.played))
         noise = best.standard_error + _TIE * jnp.abs(best.teacher_return)
         # Beating the teacher earns nothing: the rules are to explain it.
         allowed = history.played & (history.gap >= jnp.minimum(best.gap, 0) - noise)
         if student.max_size is None:
             keepers = history.played & history.keeps_return & history.keeps_fidelity
-            smallest = keepers & (history.size == history.size[_least(history.size, keepers)])
+            smallest = keepers & (history.size == history.size[least(history.size, keepers)])
             allowed = jnp.where(keepers.any(), smallest, allowed)
-        return _least(history.error_on_own_states + history.error_on_teacher_states, allowed)
+        return least(history.error_on_own_states + history.error_on_teacher_states, allowed)
 
     def _stage(self, number: Int[Array, ""], this: Round, student: Student) -> Stage:
         """The fit that follows this round."""
-        last = self.rounds - 1
-        # One linear rule solves some tasks, even where a tree of its size fits better and fails.
-        depth = jnp.where((number == last) & (last > 1), 0, jnp.int32(student.max_depth))
-        size = student.max_size
+        last, spec = self.rounds - 1, this.policy.spec
+        size, line = student.max_size, len(spec.features) + 1
         if size is None:
-            spec = this.policy.spec
-            one_line = len(spec.actions) * (len(spec.features) + 1)
-            shrunk = step_toward(this.size, one_line, self.rounds - number)
+            smallest = line + 3 if spec.free_choice else line * len(spec.actions)
+            shrunk = step_toward(this.size, smallest, self.rounds - number)
             size = jnp.where(number > self.rounds // 4, shrunk, jnp.inf)
+        # One linear rule or condition solves some tasks, where larger trees fit better and fail.
+        simplest = (number == last) & (last > 1)
+        if spec.free_choice:
+            # Equally faithful trees differ widely in return here, so each round tries a new one.
+            fewer = 0 if student.max_size is None else number % _DEPTHS
+            depth = jnp.where(simplest, 1, jnp.maximum(student.max_depth - fewer, 1))
+            return Stage(0, jnp.minimum(depth, student.max_depth), size)
+        depth = jnp.where(simplest, 0, jnp.int32(student.max_depth))
         # At a fixed size, the last third of the rounds lets the best shape settle.
         settling = (number > 2 * self.rounds // 3) & (student.max_size is not None)
         rivals = jnp.int32((number > 0) & (depth > 0) & ~settling)
         return Stage(jnp.where(number == 0, 0, depth), depth, size, rivals, turn=number)
-
-
-def _least(values: Float[Array, "R"], allowed: Bool[Array, "R"]) -> Int[Array, ""]:
-    return jnp.argmin(jnp.where(allowed, values, jnp.inf))

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.pytree import pytree, select, static
 from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student
-from orcaid_jax.core.tree import Tree
+from orcaid_jax.imitation.collect import Match
 from orcaid_jax.imitation.method import (
     MAX_STEPS,
     Evidence,
@@ -31,7 +33,6 @@ _MAX_CLUSTERS = 20_000
 class _Kept(NamedTuple):
     """The last model that was accepted."""
 
-    policy: Tree
     number: Int[Array, ""]
     mean_return: Float[Array, ""]
     rows: Int[Array, ""]
@@ -68,8 +69,9 @@ class Paper:
     retries: int = static(default=3)
     episodes: int | None = static(default=None)
     replays: ClassVar[int] = 0
+    sets: ClassVar[int] = 1
 
-    def checked(self) -> Self:
+    def checked(self, spec: Spec) -> Self:
         check_collection(self)
         if self.clusters is not None:
             check_count("clusters", self.clusters, 1, _MAX_CLUSTERS)
@@ -83,24 +85,27 @@ class Paper:
     def capacity(self, student: Student) -> int:
         return self.samples + max(student.max_depth, 1) * self.retries * (self.samples // 4)
 
-    def start(self, blank: Tree) -> _Memory:
-        zero, zeros = jnp.int32(0), jnp.zeros(len(blank.spec.features), jnp.float32)
-        kept = _Kept(blank, zero, jnp.float32(0), zero)
+    def start(self, spec: Spec) -> _Memory:
+        zero, zeros = jnp.int32(0), jnp.zeros(len(spec.features), jnp.float32)
+        kept = _Kept(zero, jnp.float32(0), zero)
         return _Memory(kept, zero, zero, Extent(zeros, zeros, zeros > 0))
+
+    def matches(
+        self, memory: _Memory, number: Int[Array, ""], all_sets: Int[Array, ""]
+    ) -> list[Match]:
+        return []
 
     def plan(
         self, key: PRNGKeyArray, memory: _Memory, evidence: Evidence, student: Student
     ) -> tuple[_Memory, Lesson]:
-        number, this, states, data, _ = evidence
-        spec, first = this.policy.spec, number == 0
+        number, this, data = evidence.number, evidence.round, evidence.data
+        states, spec, first = evidence.visit.states, this.policy.spec, number == 0
         seen = select(first, Extent.of(states, spec), memory.seen)
 
         no_worse = (memory.retries == 0) | (this.mean_return >= memory.kept.mean_return)
         accepted = this.played & no_worse
-        kept = select(
-            accepted, _Kept(this.policy, number, this.mean_return, data.count), memory.kept
-        )
-        data = replace(data, weight=data.weight * (jnp.arange(len(data.weight)) < kept.rows))
+        kept = select(accepted, _Kept(number, this.mean_return, data.count), memory.kept)
+        data = data.first(kept.rows)
 
         strayed = _strays(this.policy, states)
         retry = accepted & strayed.any() & (memory.retries < self.retries)
@@ -114,7 +119,7 @@ class Paper:
         )
 
         stage = Stage(depth - 1, jnp.minimum(depth, student.max_depth), student.max_size)
-        lesson = Lesson(data, queries, kept.policy, stage, depth > max(student.max_depth, 1))
+        lesson = Lesson(data, queries, kept.number, stage, depth > max(student.max_depth, 1))
         return _Memory(kept, depth, jnp.where(retry, memory.retries + 1, 0), seen), lesson
 
     def choose(self, memory: _Memory, history: Round, student: Student) -> Int[Array, ""]:
@@ -136,9 +141,12 @@ class Paper:
         return perturb(noise_key, seen.low + span * picked, self.noise * span, seen, spec)
 
 
-def _strays(policy: Tree, states: Dataset) -> Bool[Array, "N"]:
+def _strays(policy: Fitted, states: Dataset) -> Bool[Array, "N"]:
     """Algorithm 2's filter. It compares a squared distance with a plain one, as the paper does."""
-    distance = jnp.sum((jax.vmap(policy)(states.obs) - states.target) ** 2, axis=1)
+    values = jnp.asarray(act_on_rows(policy, states.obs, states.weight > 0))
+    if policy.spec.discrete:
+        return states.weight * policy.spec.action_error(values, states.target, states.obs) > 0
+    distance = jnp.sum((values - states.target) ** 2, axis=1)
     low, high = policy.spec.action_bounds
     least, most = extent(states.target, states.weight)
     span = jnp.where(jnp.isfinite(high - low), high - low, most - least)

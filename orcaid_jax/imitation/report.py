@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from scipy import special
 
 from orcaid_jax.core.errors import raise_on
@@ -21,8 +21,13 @@ class Report:
         returns: The policy's return in each episode.
         teacher_returns: The teacher's, from the same start states. None without a teacher.
         error_on_teacher_states: The mean squared action error, with actions scaled to [-1, 1].
+            For discrete actions, the share of decisions that differ from the teacher's.
         error_on_own_states: The same, on the states that the policy itself visits.
         status: 0, or the `Status` of a failure under `jit`.
+        wins: Whether the policy won each episode. None where a task has no wins.
+        teacher_wins: The same for the teacher.
+        agreements: For discrete actions, the share of the policy's decisions in each of its
+            episodes that were the teacher's too.
     """
 
     returns: Float[Array, "E"]
@@ -30,6 +35,9 @@ class Report:
     error_on_teacher_states: Float[Array, ""] | None
     error_on_own_states: Float[Array, ""] | None
     status: Int[Array, ""]
+    wins: Bool[Array, "E"] | None = None
+    teacher_wins: Bool[Array, "E"] | None = None
+    agreements: Float[Array, "E"] | None = None
 
     @property
     def mean_return(self) -> float:
@@ -44,6 +52,23 @@ class Report:
         """Policy over teacher, or the inverse if both are negative. None if the signs differ."""
         return self._ratio()[0]
 
+    @property
+    def win_rate(self) -> float | None:
+        return self.as_dict().get("win_rate")
+
+    @property
+    def teacher_win_rate(self) -> float | None:
+        return self.as_dict().get("teacher_win_rate")
+
+    @property
+    def consistency(self) -> float | None:
+        return self.as_dict().get("consistency")
+
+    @property
+    def phi(self) -> float | None:
+        """FIPE's combined score: the mean of consistency and of return, scaled to [0, 1]."""
+        return self.as_dict().get("phi")
+
     def as_dict(self) -> dict[str, Any]:
         own, teacher = self._returns()
         figures = {
@@ -51,8 +76,21 @@ class Report:
             "return": self.mean_return,
             "return_interval": _interval(own),
         }
+        for name, wins in ("win_rate", self.wins), ("teacher_win_rate", self.teacher_wins):
+            if wins is not None:
+                figures |= {
+                    name: float(np.mean(np.asarray(wins))),
+                    f"{name}_interval": _wilson(wins),
+                }
         if self.teacher_returns is None:
             return figures
+        if self.agreements is not None:
+            agreements = np.asarray(self.agreements, float)
+            phis = (_kept(own, teacher.mean()) + agreements) / 2
+            for name, shares in ("consistency", agreements), ("phi", phis):
+                ends = _interval(shares)
+                figures[name] = float(shares.mean())
+                figures[f"{name}_interval"] = ends and (max(ends[0], 0.0), min(ends[1], 1.0))
         ratio, interval = self._ratio()
         return figures | {
             "teacher_return": self.teacher_return,
@@ -77,6 +115,17 @@ class Report:
         if self.teacher_returns is not None:
             lines["teacher's return"] = with_interval("teacher_return", ".5g")
             lines["return ratio"] = with_interval("return_ratio", ".1%")
+        shares = {"win rate": "win_rate", "teacher's wins": "teacher_win_rate"}
+        shares |= {"consistency": "consistency", "combined score": "phi"}
+        lines |= {
+            label: with_interval(name, ".1%") for label, name in shares.items() if name in figures
+        }
+        if self.agreements is not None:
+            lines["fidelity"] = (
+                f"the teacher's action in {1 - figures['error_on_teacher_states']:.1%} of the "
+                f"teacher's states, and {1 - figures['error_on_own_states']:.1%} of its own"
+            )
+        elif self.teacher_returns is not None:
             lines["fidelity"] = (
                 f"squared action error {figures['error_on_teacher_states']:.2g} on the teacher's "
                 f"states, {figures['error_on_own_states']:.2g} on its own"
@@ -95,6 +144,18 @@ class Report:
         ratio = top.mean() / bottom.mean()
         # The delta method, on paired episodes.
         return float(ratio), _interval(ratio + (top - ratio * bottom) / bottom.mean())
+
+
+def _kept(returns: np.ndarray, teacher: float) -> np.ndarray:
+    """1 at the teacher's mean return or above, and 0 once the whole size of that is lost."""
+    return np.clip(1 + (returns - teacher) / max(abs(teacher), 1e-30), 0, 1)
+
+
+def _wilson(wins: Bool[Array, "E"]) -> Interval:
+    from scipy import stats  # slow to import
+
+    low, high = stats.binomtest(int(np.sum(wins)), len(wins)).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def _interval(values: np.ndarray) -> Interval:

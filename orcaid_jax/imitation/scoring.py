@@ -1,16 +1,13 @@
 """A model's figures in one round, beside what round 0 showed of the teacher."""
 
-from typing import NamedTuple
-
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.run import Round
-from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.tree import Tree
-from orcaid_jax.imitation.collect import Batching, Visit
+from orcaid_jax.imitation.collect import Visit
 from orcaid_jax.numerics.moments import divide, weighted_mean
 from orcaid_jax.numerics.sampling import sample_of
 
@@ -19,47 +16,40 @@ _ROWS = 4096
 _LEAST_VARIANCE = 1e-6
 
 
-class Sample(NamedTuple):
-    """As much of a visit as scoring needs."""
-
-    states: Dataset
-    returns: Float[Array, "batches E"]
-    played: Int[Array, ""]  # how many batches of `returns` count
-
-    @classmethod
-    def empty(cls, batching: Batching, capacity: int, spec: Spec) -> "Sample":
-        return cls(Dataset.empty(min(_ROWS, capacity), spec), batching.no_returns(), jnp.int32(0))
-
-    @classmethod
-    def of(cls, key: PRNGKeyArray, visit: Visit) -> "Sample":
-        return cls(sample_of(key, visit.states, _ROWS), visit.returns, visit.played)
-
-    def mean(self, values: Float[Array, "batches E"]) -> Float[Array, ""]:
-        """The mean over the episodes that count."""
-        counts = (jnp.arange(len(values)) < self.played)[:, None]
-        return divide(values.sum(where=counts), self.played * values.shape[1])
+def thinned(key: PRNGKeyArray, visit: Visit) -> Visit:
+    """With as many states as scoring needs, and without their origins."""
+    return visit._replace(states=sample_of(key, visit.states, _ROWS), origins=visit.origins[:0])
 
 
-def score(policy: Tree, own: Sample, teacher: Sample, steps: Int[Array, ""]) -> Round:
-    def error(actions: Float[Array, "*N A"], states: Dataset) -> Float[Array, ""]:
-        return weighted_mean(policy.spec.action_error(actions, states.target), states.weight)
+def action_error(policy: Fitted, states: Dataset) -> Float[Array, ""]:
+    values = jnp.asarray(act_on_rows(policy, states.obs, states.weight > 0))
+    return weighted_mean(policy.spec.action_error(values, states.target, states.obs), states.weight)
 
-    own_error, teacher_error = (
-        error(jax.vmap(policy)(states.obs), states) for states in (own.states, teacher.states)
-    )
-    variance = error(weighted_mean(teacher.states.target, teacher.states.weight), teacher.states)
+
+def score(policy: Fitted, own: Visit, teacher: Visit) -> Round:
+    """The loop fills in the rest: whether it played, and what it cost."""
+    teacher_error, states = action_error(policy, teacher.states), teacher.states
+    variance = jnp.float32(1)
+    if not policy.spec.discrete:
+        misses = policy.spec.action_error(
+            weighted_mean(states.target, states.weight), states.target, states.obs
+        )
+        variance = jnp.maximum(weighted_mean(misses, states.weight), _LEAST_VARIANCE)
     gaps = own.returns - teacher.returns
     spread = own.mean((gaps - own.mean(gaps)) ** 2)
     return Round(
         policy=policy.tallied(own.states.obs, own.states.weight),
-        played=jnp.bool(True),
+        played=jnp.bool(False),
         replayed=jnp.bool(False),
         size=policy.size,
         mean_return=own.mean(own.returns),
         teacher_return=own.mean(teacher.returns),
         standard_error=jnp.sqrt(divide(spread, own.played * gaps.shape[1] - 1)),
         error_on_teacher_states=teacher_error,
-        error_on_own_states=own_error,
-        fidelity=1 - teacher_error / jnp.maximum(variance, _LEAST_VARIANCE),
-        steps=steps,
+        error_on_own_states=action_error(policy, own.states),
+        fidelity=1 - teacher_error / variance,
+        steps=jnp.int32(0),
+        win_rate=own.mean(own.wins),
+        samples=jnp.int32(0),
+        rows=jnp.int32(0),
     )

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
-from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import pytree, static, take
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.imitation.collect import label
@@ -53,7 +53,7 @@ def evolve_return(
     key: PRNGKeyArray,
     env: Env,
     rules: RuleSet,
-    teacher: Policy | None,
+    teacher: Actor | None,
     max_rise: Float[Array, ""] | None,
     generations: int,
     population: int,
@@ -63,7 +63,7 @@ def evolve_return(
     key, sample_key, final_key, proof_key = jax.random.split(key, 4)
     final_keys = jax.random.split(final_key, _FINAL_TRIALS * _trial_episodes(env))
 
-    def visited(policy: Policy) -> Dataset:
+    def visited(policy: Actor) -> Dataset:
         states = _sample(sample_key, rollout(final_keys, env, policy), env)
         return label(policy, states, env.spec)[0]
 
@@ -196,7 +196,8 @@ def _excess(search: _Search, candidates: RuleSet) -> Float[Array, "B"]:
         return jnp.zeros(len(candidates.shares), jnp.float32)
 
     def errors(rules: RuleSet) -> Float[Array, "N"]:
-        return rules.spec.action_error(jax.vmap(rules)(states.obs), states.target) * states.weight
+        values = jax.vmap(rules.values)(states.obs)
+        return rules.spec.action_error(values, states.target, states.obs) * states.weight
 
     # Rows are in the order of their episodes, so runs of them are nearly independent.
     group = jnp.arange(len(states.weight)) * _ROW_GROUPS // states.count

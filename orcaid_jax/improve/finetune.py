@@ -8,11 +8,11 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
-from orcaid_jax.core.tree import Tree
 from orcaid_jax.envs import make
 from orcaid_jax.imitation.evaluation import evaluate
 from orcaid_jax.imitation.loop import Progress
@@ -45,7 +45,7 @@ class Tuned:
 def finetune(
     key: PRNGKeyArray,
     env: Any,
-    rules: RuleSet | Run | Tree,
+    rules: Run | Model,
     teacher: Policy | None = None,
     *,
     max_error_rise: float | None = None,

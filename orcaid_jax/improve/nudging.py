@@ -54,6 +54,7 @@ class Frame(NamedTuple):
         low, high = extent(states.target, states.weight)
         radius = jnp.where(high > low, high / 2 - low / 2, jnp.abs(high))
         lift = radius / jnp.sqrt(1 + jnp.sum(rules.gains != 0, axis=2, dtype=jnp.float32))
+        lift *= ~rules.names_action[:, None]
         # A formula with no offset can only turn about zero.
         has_offset = (rules.offsets != 0)[..., None]
         centre, spread = centres[count:, None], spreads[count:, None]

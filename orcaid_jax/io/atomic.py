@@ -21,10 +21,6 @@ def check_writable(path: PathLike) -> Path:
     return target
 
 
-def write_text(path: PathLike, text: str) -> None:
-    write_bytes(path, text.encode())
-
-
 def write_bytes(path: PathLike, content: bytes) -> None:
     target = check_writable(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -17,7 +17,9 @@ _CHUNK_CELLS = 200_000
 Row = tuple[int, list[str]]
 
 
-def read_csv(path: Path, actions: list[str], exclude: list[str]) -> tuple[Columns, Columns]:
+def read_csv(
+    path: Path, actions: list[str], exclude: list[str], discrete: bool
+) -> tuple[Columns, Columns]:
     import clevercsv  # slow to import
 
     if not actions:
@@ -30,7 +32,7 @@ def read_csv(path: Path, actions: list[str], exclude: list[str]) -> tuple[Column
             file.seek(0)
             reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
             rows = (row for row in enumerate(reader, 1) if "".join(row[1]).strip())
-            return _table(rows, delimiter, actions, exclude)
+            return _table(rows, delimiter, actions, exclude, discrete)
     except (UnicodeDecodeError, clevercsv.Error) as error:  # the second is for a zero byte
         raise OrcaidError("it is not UTF-8 text; save it as CSV UTF-8, or as .npz") from error
     except csv.Error as error:
@@ -38,12 +40,13 @@ def read_csv(path: Path, actions: list[str], exclude: list[str]) -> tuple[Column
 
 
 def _table(
-    rows: Iterator[Row], delimiter: str, actions: list[str], exclude: list[str]
+    rows: Iterator[Row], delimiter: str, actions: list[str], exclude: list[str], discrete: bool
 ) -> tuple[Columns, Columns]:
     header, rows = _header(rows, actions)
     named = [place for place, name in enumerate(header) if name]
     features, chosen = roles([header[place] for place in named], actions, exclude)
-    columns = {named[i]: Column(header[named[i]], numeric=i in chosen) for i in features + chosen}
+    numeric = [] if discrete and len(chosen) == 1 else chosen  # one choice may be a word
+    columns = {named[i]: Column(header[named[i]], numeric=i in numeric) for i in features + chosen}
     count = 0
     while chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(header) + 1)):
         check_shape(count := count + len(chunk), len(columns))

@@ -7,6 +7,8 @@ import jax
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.run import Run
 from orcaid_jax.io.atomic import write_bytes
 from orcaid_jax.io.to_c import as_c
 from orcaid_jax.io.to_latex import as_latex
@@ -25,11 +27,11 @@ _FORMATS: dict[str, Callable[[RuleSet], str | bytes]] = {
 }
 
 
-def export(rules: RuleSet, path: PathLike) -> None:
+def export(rules: Run | Model, path: PathLike) -> None:
     """Write rules in the format that the suffix names: .py, .c, .onnx, .md or .tex."""
-    rules = jax.device_get(simplify(rules))
+    plain = jax.device_get(simplify(rules))
     suffix = Path(path).suffix.lower()
     if suffix not in _FORMATS:
         raise OrcaidError(f"cannot export to {path}: the suffix must be {', '.join(_FORMATS)}")
-    content = _FORMATS[suffix](rules)
+    content = _FORMATS[suffix](plain)
     write_bytes(path, content.encode() if isinstance(content, str) else content)

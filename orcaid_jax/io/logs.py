@@ -23,7 +23,7 @@ class Log(NamedTuple):
     obs: Float[np.ndarray, "N F"]
     actions: Float[np.ndarray, "N A"]
     feature_names: list[str]
-    action_names: list[str]
+    action_names: list[str] | None
 
     @property
     def saturation(self) -> Bounds:
@@ -34,14 +34,19 @@ class Log(NamedTuple):
         return low, high
 
 
-def read_log(path: PathLike, actions: Sequence[str] | None, exclude: Sequence[str]) -> Log:
+def read_log(
+    path: PathLike, actions: Sequence[str] | None, exclude: Sequence[str], discrete: bool
+) -> Log:
     actions, exclude = _names("actions", actions), _names("exclude", exclude)
     with reading("log", path):
         check_size(Path(path).stat().st_size, _MAX_BYTES)
-        read = _read_npz if Path(path).suffix.lower() == ".npz" else read_csv
-        features, targets = read(Path(path), actions, exclude)
+        if Path(path).suffix.lower() == ".npz":
+            features, targets = _read_npz(Path(path), actions, exclude, discrete)
+        else:
+            features, targets = read_csv(Path(path), actions, exclude, discrete)
         obs, taken = (np.column_stack(list(part.values())) for part in (features, targets))
-        return Log(obs, taken, list(features), list(targets))
+        indices = discrete and len(targets) == 1
+        return Log(obs, taken, list(features), _index_names(path) if indices else list(targets))
 
 
 def _names(argument: str, names: Sequence[str] | None) -> list[str]:
@@ -53,11 +58,17 @@ def _names(argument: str, names: Sequence[str] | None) -> list[str]:
     return list(names)
 
 
-def _read_npz(path: Path, actions: list[str], exclude: list[str]) -> tuple[Columns, Columns]:
+def _read_npz(
+    path: Path, actions: list[str], exclude: list[str], discrete: bool
+) -> tuple[Columns, Columns]:
     with npz_arrays(path, _MAX_BYTES) as arrays:
         obs, taken = (next((k for k in keys if k in arrays), "") for keys in _TABLES)
         if obs and taken and not (actions and arrays[obs].ndim == 1):
-            inputs, targets = _split(arrays, obs, "feature"), _split(arrays, taken, "action")
+            indices = discrete and arrays[taken].size == len(np.atleast_1d(arrays[taken]))
+            targets = (
+                [(taken, arrays[taken].ravel())] if indices else _split(arrays, taken, "action")
+            )
+            inputs = _split(arrays, obs, "feature")
             columns, names = inputs + targets, [name for name, _ in targets]
             if not actions or list(map(folded, actions)) == [taken]:
                 actions = [name for name in names if folded(name) not in map(folded, exclude)]
@@ -76,6 +87,14 @@ def _read_npz(path: Path, actions: list[str], exclude: list[str]) -> tuple[Colum
         {columns[i][0]: _checked(*columns[i], rows) for i in part} for part in (features, chosen)
     )
     return first, second
+
+
+def _index_names(path: PathLike) -> list[str] | None:
+    """Where one column holds the indices of discrete actions, only an .npz file can name them."""
+    if Path(path).suffix.lower() != ".npz":
+        return None
+    with npz_arrays(Path(path), _MAX_BYTES) as arrays:
+        return [*arrays["action_names"].astype(str).flat] if "action_names" in arrays else None
 
 
 def _split(arrays: Mapping[str, np.ndarray], key: str, kind: str) -> list[tuple[str, np.ndarray]]:

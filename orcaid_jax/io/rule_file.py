@@ -2,198 +2,111 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Discriminator, Field, Tag
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.spec import Spec, Variable, choices, shortest_decimal
-from orcaid_jax.io.atomic import write_text
+from orcaid_jax.core.spec import Spec, shortest_decimal
+from orcaid_jax.io.documents import Document, Number, Part, dense, described, place
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.simplify import simplify
-from orcaid_jax.rules.text import condition_name, literal
+from orcaid_jax.rules.text import condition_name, formulas, literal, sole_action
 
-FORMAT, VERSION = "orcaid-rules", 1
-_MAX_BYTES = 2**27
+FORMAT, VERSION = "orcaid-rules", 2
 _MAX_ENTRIES = 1024
 _MAX_NUMBERS = 2**25  # with the zeros that a file leaves out
 _LINE_WIDTH = 100
 
-_PLAINER = {
-    "missing": "it is missing",
-    "extra_forbidden": "there is no such key; check its spelling",
-    "model_type": "it should be an object, {...}",
-    "float_type": "it should be a number, with a decimal point and no quotes",
-}
 
-_Number = Annotated[float, Field(ge=-3.4e38, le=3.4e38, allow_inf_nan=False)]
+class _Condition(Part):
+    weights: dict[str, Number]
+    at_most: Number
 
 
-class _Part(BaseModel, strict=True, extra="forbid"):
-    pass
+class _Head(Part):
+    weights: dict[str, Number] = Field(default_factory=dict)
+    offset: Number = 0
 
 
-class _Action(_Part):
-    name: str
-    low: _Number | None = None
-    high: _Number | None = None
-
-
-class _Feature(_Action):
-    binary: bool = False
-
-
-class _Condition(_Part):
-    weights: dict[str, _Number]
-    at_most: _Number
-
-
-class _Head(_Part):
-    weights: dict[str, _Number] = {}
-    offset: _Number = 0
-
-
-class _Rule(_Part):
+class _Rule(Part):
     share: Annotated[float, Field(ge=0, le=1)] | None = None
     when: Annotated[list[list[str]], Field(min_length=1, max_length=_MAX_ENTRIES)]
-    then: dict[str, _Head]
+    then: Annotated[
+        Annotated[dict[str, _Head], Tag("<heads>")] | Annotated[str, Tag("<action>")],
+        Discriminator(lambda then: "<action>" if isinstance(then, str) else "<heads>"),
+    ]
 
 
-class _File(_Part):
-    format: str
-    version: Literal[1]
-    features: list[_Feature]
-    actions: list[_Action]
+class _File(Document):
+    version: Literal[1, 2]
     conditions: Annotated[dict[str, _Condition], Field(max_length=_MAX_ENTRIES)]
     rules: Annotated[list[_Rule], Field(min_length=1, max_length=_MAX_ENTRIES)]
 
 
-def save(rules: RuleSet, path: PathLike) -> None:
-    """Write rules as JSON. An existing file is replaced whole or not at all."""
-    document = _document(simplify(rules)).model_dump(exclude_unset=True, exclude_none=True)
-    write_text(path, _layout(document) + "\n")
+def as_json(rules: RuleSet) -> str:
+    rules = jax.device_get(rules)
 
-
-def load(path: PathLike) -> RuleSet:
-    """Read rules that `save` wrote. Nothing in the file is run."""
-    try:
-        return _rules(_File.model_validate(_read(Path(path))))
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = f"at {_place(*first['loc'])}: {_PLAINER.get(first['type'], first['msg'])}"
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-        cause = f"it is not valid JSON ({error})"
-    except OSError as error:
-        cause = str(error.strerror)
-    except ValueError as error:
-        cause = str(error)
-    raise OrcaidError(f"cannot load the rules {path}: {cause}")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        content = file.read(_MAX_BYTES + 1)
-    if len(content) > _MAX_BYTES:
-        raise OrcaidError("it is larger than the limit of 128 MiB")
-    document = json.loads(content, object_pairs_hook=_without_repeats)
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise OrcaidError(f'it is not a rule file, which has "format": "{FORMAT}"')
-    if isinstance(version := document.get("version"), int) and version > VERSION:
-        raise OrcaidError(
-            f"its format version {version} is newer than {VERSION}; upgrade orcaid_jax"
-        )
-    return document
-
-
-def _place(*steps: str | int) -> str:
-    """Entries of lists count from 1, as printed rules do: rules.1.then is in Rule 1."""
-    return ".".join(str(step + 1 if isinstance(step, int) else step) for step in steps)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for name, uses in Counter(name for name, _ in pairs).items():
-        if uses > 1:
-            raise OrcaidError(f"the key {name!r} occurs {uses} times in one object")
-    return dict(pairs)
-
-
-def _document(rules: RuleSet) -> _File:
     def terms(weights: np.ndarray) -> dict[str, float]:
         pairs = zip(rules.spec.feature_names, weights, strict=True)
         return {name: shortest_decimal(weight) for name, weight in pairs if weight}
 
-    def described(v: Variable) -> dict[str, Any]:
-        bounds = {"low": v.low, "high": v.high}
-        known = {k: bound for k, bound in bounds.items() if math.isfinite(bound)}
-        return {"name": v.name} | known | ({"binary": True} if v.binary else {})
-
     def rule(r: int) -> _Rule:
-        heads = zip(np.asarray(rules.gains[r]), np.asarray(rules.offsets[r]), strict=True)
-        then = [
-            _Head(weights=terms(gain), offset=shortest_decimal(offset)) for gain, offset in heads
-        ]
+        heads = {
+            name: _Head(weights=terms(head[:-1]), offset=shortest_decimal(head[-1]))
+            for name, head in formulas(rules, r).items()
+        }
         return _Rule(
             share=None if math.isnan(share := float(rules.shares[r])) else shortest_decimal(share),
             when=[[literal(*pair) for pair in clause] for clause in rules.literals(r)],
-            then=dict(zip(rules.spec.action_names, then, strict=True)),
+            then=sole_action(rules, r) or heads,
         )
 
     planes = zip(np.asarray(rules.weights), np.asarray(rules.thresholds), strict=True)
-    return _File(
+    file = _File(
         format=FORMAT,
-        version=1,
-        features=[_Feature(**described(v)) for v in rules.spec.features],
-        actions=[_Action(**described(v)) for v in rules.spec.actions],
+        version=2 if rules.spec.discrete else 1,  # the earliest that can hold them
+        **described(rules.spec),
         conditions={
             condition_name(c): _Condition(weights=terms(weights), at_most=shortest_decimal(limit))
             for c, (weights, limit) in enumerate(planes)
         },
         rules=[rule(r) for r in range(len(rules))],
     )
+    return _layout(file.model_dump(exclude_unset=True, exclude_none=True)) + "\n"
 
 
-def _rules(file: _File) -> RuleSet:
-    def variable(part: _Action) -> Variable:
-        low = -math.inf if part.low is None else part.low
-        high = math.inf if part.high is None else part.high
-        return Variable(part.name, low, high, isinstance(part, _Feature) and part.binary)
-
-    spec = Spec(tuple(map(variable, file.features)), tuple(map(variable, file.actions)))
-    features, conditions = spec.feature_names, list(file.conditions)
+def from_document(document: dict[str, Any]) -> RuleSet:
+    file = _File.model_validate(document)
+    spec, conditions = file.spec, list(file.conditions)
     _check_size(file)
     if negated := [name for name in conditions if name.startswith("not ")]:
         raise OrcaidError(f"at conditions.{negated[0]}: a name cannot start with 'not '")
 
-    def clause(literals: list[str], place: str) -> list[float]:
+    def clause(literals: list[str], at: str) -> list[float]:
         signs = {
             text.removeprefix("not "): -1 if text.startswith("not ") else 1 for text in literals
         }
         if len(signs) < len(literals):
-            raise OrcaidError(f"at {place}: a clause names one condition twice")
-        return _dense(signs, conditions, "condition", place)
+            raise OrcaidError(f"at {at}: a clause names one condition twice")
+        return dense(signs, conditions, "condition", at)
 
     weights = [
-        _dense(condition.weights, features, "feature", f"conditions.{name}")
+        dense(condition.weights, spec.feature_names, "feature", f"conditions.{name}")
         for name, condition in file.conditions.items()
     ]
     clauses, gains, offsets = [], [], []
     for r, rule in enumerate(file.rules):
-        if set(rule.then) != set(spec.action_names):
-            raise OrcaidError(
-                f"at {_place('rules', r)}.then: expected the actions {list(spec.action_names)}"
-            )
-        heads = {_place("rules", r, "then", name): rule.then[name] for name in spec.action_names}
-        clauses += [clause(literals, _place("rules", r, "when")) for literals in rule.when]
-        gains.append([_dense(head.weights, features, "feature", at) for at, head in heads.items()])
+        heads = _heads(rule, spec, place("rules", r, "then"))
+        clauses += [clause(literals, place("rules", r, "when")) for literals in rule.when]
+        gains.append(
+            [dense(h.weights, spec.feature_names, "feature", at) for at, h in heads.items()]
+        )
         offsets.append([head.offset for head in heads.values()])
     return RuleSet(
-        weights=jnp.array(weights, jnp.float32).reshape(len(conditions), len(features)),
+        weights=jnp.array(weights, jnp.float32).reshape(len(conditions), len(spec.features)),
         thresholds=jnp.array([c.at_most for c in file.conditions.values()], jnp.float32),
         clauses=jnp.array(clauses, jnp.int8),
         rule_of_clause=jnp.array([r for r, rule in enumerate(file.rules) for _ in rule.when]),
@@ -204,6 +117,17 @@ def _rules(file: _File) -> RuleSet:
     )
 
 
+def _heads(rule: _Rule, spec: Spec, at: str) -> dict[str, _Head]:
+    """Every action's head, by its place in the file."""
+    if not spec.discrete and (
+        isinstance(rule.then, str) or set(rule.then) != set(spec.action_names)
+    ):
+        raise OrcaidError(f"at {at}: expected the actions {list(spec.action_names)}")
+    given = {rule.then: _Head(offset=1)} if isinstance(rule.then, str) else rule.then
+    heads = zip(spec.action_names, dense(given, spec.action_names, "action", at), strict=True)
+    return {f"{at}.{name}": head or _Head() for name, head in heads}
+
+
 def _check_size(file: _File) -> None:
     lines = len(file.conditions) + len(file.rules) * len(file.actions)
     clauses = sum(len(rule.when) for rule in file.rules)
@@ -211,14 +135,6 @@ def _check_size(file: _File) -> None:
         raise OrcaidError(
             f"with its zeros, it holds more than the limit of {_MAX_NUMBERS:,} numbers"
         )
-
-
-def _dense(values: dict[str, Any], names: Sequence[str], kind: str, place: str) -> list[float]:
-    if unknown := values.keys() - names:
-        raise OrcaidError(
-            f"at {place}: there is no {kind} named {min(unknown)!r}; {choices(names)}"
-        )
-    return [values.get(name, 0) for name in names]
 
 
 def _layout(value: Any, indent: str = "") -> str:

@@ -6,7 +6,7 @@ from typing import SupportsFloat
 
 import numpy as np
 
-from orcaid_jax.core.spec import shortest_decimal
+from orcaid_jax.core.spec import Spec, shortest_decimal
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.text import condition_name, expression, heads, quoted
 
@@ -22,9 +22,7 @@ _PROGRAM = """\
 #define ORCAID_FEATURES {features}
 #define ORCAID_ACTIONS {actions}
 
-// Fills `action` and returns the number of the rule that fired, from 1. If a feature is NaN or
-// infinite, or no rule fires, it returns 0 and every action is NaN.
-int orcaid_act(const float obs[ORCAID_FEATURES], float action[ORCAID_ACTIONS]);
+{declaration};
 
 // NaN is tested and made by its bits, since -ffast-math removes comparisons with it.
 typedef union {{
@@ -32,7 +30,7 @@ typedef union {{
     float value;
 }} orcaid_number;
 
-static int orcaid_unclipped(const float *x, float *a)
+static int orcaid_fire(const float *x, float *a)
 {{
     for (int i = 0; i < ORCAID_FEATURES; i++) {{
         const orcaid_number feature = {{.value = x[i]}};
@@ -42,23 +40,29 @@ static int orcaid_unclipped(const float *x, float *a)
     return 0;
 }}
 
-int orcaid_act(const float obs[ORCAID_FEATURES], float action[ORCAID_ACTIONS])
+{signature}
 {{
-    const orcaid_number not_a_number = {{.bits = 0x7fc00000u}};
     float a[ORCAID_ACTIONS] = {{0}};
-    const int rule = orcaid_unclipped(obs, a);
-{clips}
-    for (int i = 0; i < ORCAID_ACTIONS; i++) action[i] = rule ? a[i] : not_a_number.value;
-    return rule;
+    const int rule = orcaid_fire(obs, a);
+{acting}
 }}
 """
+_CLIPPING = """\
+// Fills `action` and returns the number of the rule that fired, from 1. If a feature is NaN or
+// infinite, or no rule fires, it returns 0 and every action is NaN.
+int orcaid_act(const float obs[ORCAID_FEATURES], float action[ORCAID_ACTIONS])"""
+_CHOOSING = """\
+// Sets `*action` to an action's index and returns the number of the rule that fired, from 1. If a
+// feature is NaN or infinite, no rule fires or no action is legal, it returns 0 and sets -1.
+int orcaid_act(const float obs[ORCAID_FEATURES], int *action)"""
 
 
 def as_c(rules: RuleSet) -> str:
     spec = rules.spec
+    declaration, label = (_CHOOSING, "action {}") if spec.discrete else (_CLIPPING, "action[{}]")
     comment = [
         *(f"obs[{i}]: {quoted(name)}" for i, name in enumerate(spec.feature_names)),
-        *(f"action[{i}]: {quoted(name)}" for i, name in enumerate(spec.action_names)),
+        *(f"{label.format(i)}: {quoted(name)}" for i, name in enumerate(spec.action_names)),
         *("", *str(rules).splitlines()),
     ]
     return _PROGRAM.format(
@@ -66,7 +70,9 @@ def as_c(rules: RuleSet) -> str:
         features=len(spec.features),
         actions=len(spec.actions),
         rules="\n".join(f"    {line}" for line in _rules(rules)),
-        clips="\n".join(f"    {line}" for line in _clips(rules)),
+        declaration=declaration,
+        signature=declaration.splitlines()[-1],
+        acting="\n".join(f"    {line}" for line in (_choose if spec.discrete else _clip)(spec)),
     )
 
 
@@ -83,15 +89,28 @@ def _rules(rules: RuleSet) -> Iterator[str]:
         ]
         yield f"if ({' || '.join(f'({c})' if len(clauses) > 1 else c for c in clauses)}) {{"
         for action, head in enumerate(heads(rules, rule)):
-            yield f"    a[{action}] = {expression(head, [*names, ''], _float)};"
+            if head.any() or not rules.spec.discrete:
+                yield f"    a[{action}] = {expression(head, [*names, ''], _float)};"
         yield from (f"    return {rule + 1};", "}")
 
 
-def _clips(rules: RuleSet) -> Iterator[str]:
-    for i, action in enumerate(rules.spec.actions):
+def _choose(spec: Spec) -> Iterator[str]:
+    yield "int best = -1;"
+    yield "for (int i = 0; rule && i < ORCAID_ACTIONS; i++) {"
+    if spec.masked:
+        yield "    if (obs[ORCAID_FEATURES - ORCAID_ACTIONS + i] <= 0.5f) continue;"
+    yield from ("    if (best < 0 || a[i] > a[best]) best = i;", "}")
+    yield from ("*action = best;", "return best < 0 ? 0 : rule;")
+
+
+def _clip(spec: Spec) -> Iterator[str]:
+    yield "const orcaid_number not_a_number = {.bits = 0x7fc00000u};"
+    for i, action in enumerate(spec.actions):
         for beyond, bound in ("<", action.low), (">", action.high):
             if math.isfinite(bound):
                 yield f"if (a[{i}] {beyond} {_float(bound)}) a[{i}] = {_float(bound)};"
+    yield "for (int i = 0; i < ORCAID_ACTIONS; i++) action[i] = rule ? a[i] : not_a_number.value;"
+    yield "return rule;"
 
 
 def _float(value: SupportsFloat) -> str:

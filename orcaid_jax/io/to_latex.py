@@ -6,13 +6,15 @@ from typing import SupportsFloat
 
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.text import (
-    clips,
+    BY_SCORE,
     condition_name,
     conjunction,
     expression,
-    heads,
+    formulas,
+    notes,
     number,
     quoted,
+    sole_action,
     title,
 )
 
@@ -55,13 +57,17 @@ def as_latex(rules: RuleSet) -> str:
         clauses = [conjunction(clause) for clause in rules.literals(rule)]
         heading = title(rule, share).replace("%", r"\%")
         when = f"If {', or '.join(clauses)}, then" if all(clauses) else "Always"
-        parts += [rf"\subsection*{{{heading}}}", when]
-        for name, head in zip(rules.spec.action_names, heads(rules, rule), strict=True):
+        parts.append(rf"\subsection*{{{heading}}}")
+        if action := sole_action(rules, rule):
+            parts.append(f"{when} {_name(action)}")
+            continue
+        parts.append(f"{when} {BY_SCORE}" if rules.spec.discrete else when)
+        for name, head in formulas(rules, rule).items():
             formula = expression(head, [*features, ""], _number, r" \cdot ")
             parts.append(rf"\quad ${_name(name)} = {formula}$")
-    parts.append(r"\subsection*{Bounds}")
-    for how, names in clips(rules.spec.actions).items():
-        parts.append(f"{how}: {', '.join(map(_name, names))}")
+    parts.append(r"\subsection*{Actions}")
+    for note, names in notes(rules).items():
+        parts.append(f"{note} {', '.join(map(_name, names))}")
     return _DOCUMENT % "\n\n".join(parts)
 
 

@@ -4,13 +4,15 @@ import re
 
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.text import (
-    clips,
+    BY_SCORE,
     condition_name,
     conjunction,
     expression,
-    heads,
+    formulas,
+    notes,
     number,
     quoted,
+    sole_action,
     title,
 )
 
@@ -27,14 +29,18 @@ def as_markdown(rules: RuleSet) -> str:
     for rule, share in enumerate(rules.shares):
         clauses = [conjunction(clause) for clause in rules.literals(rule)]
         when = f"If {', or '.join(f'**{c}**' for c in clauses)}, then" if all(clauses) else "Always"
-        lines += [f"## {title(rule, share)}", "", when, ""]
-        for name, head in zip(rules.spec.action_names, heads(rules, rule), strict=True):
+        lines += [f"## {title(rule, share)}", ""]
+        if action := sole_action(rules, rule):
+            lines += [f"{when} {_code(quoted(action))}", ""]
+            continue
+        lines += [f"{when} {BY_SCORE}" if rules.spec.discrete else when, ""]
+        for name, head in formulas(rules, rule).items():
             formula = f"{quoted(name)} = {expression(head, [*features, ''])}"
             lines.append(f"- {_code(formula)}")
         lines.append("")
-    lines += ["## Bounds", ""]
-    for how, names in clips(rules.spec.actions).items():
-        lines.append(f"- {how}: {', '.join(_code(quoted(name)) for name in names)}")
+    lines += ["## Actions", ""]
+    for note, names in notes(rules).items():
+        lines.append(f"- {note} {', '.join(_code(quoted(name)) for name in names)}".rstrip())
     return "\n".join([*lines, ""])
 
 

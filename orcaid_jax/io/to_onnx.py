@@ -5,12 +5,12 @@ import json
 import numpy as np
 
 from orcaid_jax.core.files import optional_import
+from orcaid_jax.core.model import NO_ACTION
 from orcaid_jax.rules.ruleset import RuleSet
 
-# A NaN fails every comparison, so it passes the clip as it is, whatever a runtime's Clip would do.
 _GRAPH = """
 <ir_version: 7, opset_import: ["": 13], producer_name: "orcaid_jax">
-rules (float[batch, {features}] obs) => (float[batch, {actions}] action, int64[batch] rule) {{
+rules (float[batch, {features}] obs) => ({action_type} action, int64[batch] rule) {{
     totals = MatMul(obs, weights)
     holds = LessOrEqual(totals, thresholds)
     signs = Where(holds, one, minus_one)
@@ -25,27 +25,47 @@ rules (float[batch, {features}] obs) => (float[batch, {actions}] action, int64[b
     bounded_as_numbers = Cast<to = 1>(bounded)
     all_bounded = ReduceMin<axes = [1], keepdims = 0>(bounded_as_numbers)
     finite = Cast<to = 7>(all_bounded)
-    rule = Mul(fired, finite)
+    valid_rule = Mul(fired, finite)
 
-    own_gains = Gather(gains, rule)
-    own_offsets = Gather(offsets, rule)
+    own_gains = Gather(gains, valid_rule)
+    own_offsets = Gather(offsets, valid_rule)
     column = Unsqueeze(obs, last_axis)
     products = MatMul(own_gains, column)
     sums = Squeeze(products, last_axis)
-    unclipped = Add(sums, own_offsets)
-    below = Less(unclipped, low)
-    raised = Where(below, low, unclipped)
+    values = Add(sums, own_offsets)
+    {acting}
+}}
+"""
+# A NaN fails every comparison, so it passes the clip as it is, whatever a runtime's Clip would do.
+_CLIPPING = """
+    below = Less(values, low)
+    raised = Where(below, low, values)
     above = Greater(raised, high)
     action = Where(above, high, raised)
-}}
+    rule = Identity(valid_rule)
+"""
+_CHOOSING = """
+    flags = Gather<axis = 1>(obs, flag_places)
+    legal = Greater(flags, least_flag)
+    scores = Where(legal, values, minus_infinity)
+    best = ArgMax<axis = 1, keepdims = 0>(scores)
+    legal_as_numbers = Cast<to = 1>(legal)
+    any_legal = ReduceMax<axes = [1], keepdims = 0>(legal_as_numbers)
+    possible = Cast<to = 7>(any_legal)
+    rule = Mul(valid_rule, possible)
+    acts = Cast<to = 9>(rule)
+    action = Where(acts, best, no_action)
 """
 
 
 def as_onnx(rules: RuleSet) -> bytes:
     onnx, spec = optional_import("onnx", "onnx"), rules.spec
-    model = onnx.parser.parse_model(
-        _GRAPH.format(features=len(spec.features), actions=len(spec.actions))
+    graph = _GRAPH.format(
+        features=len(spec.features),
+        action_type="int64[batch]" if spec.discrete else f"float[batch, {len(spec.actions)}]",
+        acting=_CHOOSING if spec.discrete else _CLIPPING,
     )
+    model = onnx.parser.parse_model(graph)
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(array, name) for name, array in _constants(rules).items()
     )
@@ -69,13 +89,18 @@ def _constants(rules: RuleSet) -> dict[str, np.ndarray]:
         "lengths": np.count_nonzero(clauses, axis=1),
         "gains": np.pad(rules.gains, ((1, 0), (0, 0), (0, 0))),
         "offsets": np.pad(rules.offsets, ((1, 0), (0, 0)), constant_values=np.nan),
-        "low": rules.spec.action_bounds[0],
-        "high": rules.spec.action_bounds[1],
         "one": 1,
         "minus_one": -1,
         "infinity": np.inf,
     }
     indices = {"rule_of_clause": np.append(rules.rule_of_clause[order] + 1, 0), "last_axis": [2]}
+    if (spec := rules.spec).discrete:
+        # Without a mask, any feature serves as the flag, since all finite values pass.
+        numbers |= {"least_flag": 0.5 if spec.masked else -np.inf, "minus_infinity": -np.inf}
+        places = (spec.observed + np.arange(len(spec.actions))) * spec.masked
+        indices |= {"flag_places": places, "no_action": NO_ACTION}
+    else:
+        numbers |= dict(zip(("low", "high"), spec.action_bounds, strict=True))
     return {name: np.asarray(value, np.float32) for name, value in numbers.items()} | {
         name: np.asarray(value, np.int64) for name, value in indices.items()
     }

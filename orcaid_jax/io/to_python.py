@@ -13,10 +13,22 @@ _MODULE = '''\
 
 FEATURES = {features!r}
 ACTIONS = {actions!r}
+LARGEST = 3.4028235e38  # that float32 holds
+{acting}
+
+def _fire(values):
+    x = [float(value) for value in values]
+    if len(x) != len(FEATURES):
+        raise ValueError(f"expected {{len(FEATURES)}} features, not {{len(x)}}")
+    if not all(abs(value) <= LARGEST for value in x):
+        return 0, None
+{body}
+    return 0, None
+'''
+_CLIPPING = '''\
 INF = float("inf")
 LOW = [{low}]
 HIGH = [{high}]
-LARGEST = 3.4028235e38  # that float32 holds
 
 
 def act(obs):
@@ -26,18 +38,26 @@ def act(obs):
 
 def decide(obs):
     """The number of the rule that fires, and its actions. 0 and NaNs if none does."""
-    x = [float(value) for value in obs]
-    if len(x) != len(FEATURES):
-        raise ValueError(f"expected {{len(FEATURES)}} features, not {{len(x)}}")
-    rule, action = _unclipped(x) if all(abs(value) <= LARGEST for value in x) else (0, None)
+    rule, action = _fire(obs)
     if not rule:
         return 0, [float("nan")] * len(ACTIONS)
     return rule, [float(min(max(value, low), high)) for value, low, high in zip(action, LOW, HIGH)]
+'''
+_CHOOSING = '''\
+MASKED = {masked}  # whether the last features say which actions are legal
 
 
-def _unclipped(x):
-{body}
-    return 0, None
+def act(obs, legal=()):
+    """The index of the action in ACTIONS. -1 if a feature is NaN or infinite, or none is legal."""
+    return decide(obs, legal)[1]
+
+
+def decide(obs, legal=()):
+    """The number of the rule that fires, and its action. Flags may end obs or come as legal."""
+    row = [*obs, *legal]
+    rule, scores = _fire(row)
+    allowed = [a for a in range(len(ACTIONS)) if not MASKED or row[a - len(ACTIONS)] > 0.5]
+    return (rule, max(allowed, key=scores.__getitem__)) if rule and allowed else (0, -1)
 '''
 
 
@@ -52,12 +72,12 @@ def as_python(rules: RuleSet) -> str:
         formulas = [f"        {expression(head, [*names, ''])}," for head in heads(rules, rule)]
         body += [f"if {test}:", f"    return {rule + 1}, [", *formulas, "    ]"]
     low, high = (", ".join(map(_bound, side)) for side in rules.spec.action_bounds)
+    acting = _CHOOSING if rules.spec.discrete else _CLIPPING
     return _MODULE.format(
         text="\n".join(f"# {line}".rstrip() for line in str(rules).splitlines()),
         features=list(rules.spec.feature_names),
         actions=list(rules.spec.action_names),
-        low=low,
-        high=high,
+        acting=acting.format(low=low, high=high, masked=rules.spec.masked),
         body="\n".join(f"    {line}" for line in body),
     )
 

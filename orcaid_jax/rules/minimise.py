@@ -58,13 +58,18 @@ def _cover(
     """Drop each clause without which every leaf still lies inside some clause."""
 
     def contains(clause: Clause, leaf: Clause) -> bool:
-        return all(is_empty(leaf | {(condition, not holds)}) for condition, holds in clause)
+        outside = (leaf | {(condition, not holds)} for condition, holds in clause)
+        return not _contradicts(clause | leaf) and all(map(is_empty, outside))
 
     for clause in sorted(clauses, key=len, reverse=True):
         rest = [other for other in clauses if other != clause]
         if all(any(contains(other, leaf) for other in rest) for leaf in leaves):
             clauses = rest
     return clauses
+
+
+def _contradicts(clause: Clause) -> bool:
+    return any((condition, not holds) in clause for condition, holds in clause)
 
 
 def _balanced(weights: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +84,7 @@ def _balanced(weights: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, 
 
 def _is_empty(weights: np.ndarray, thresholds: np.ndarray, clause: Clause) -> bool:
     """True only if no point at all meets the clause. A doubt, or a solver failure, is False."""
-    if any((condition, not holds) in clause for condition, holds in clause):
+    if _contradicts(clause):
         return True
     conditions = [condition for condition, _ in sorted(clause)]
     signs = np.array([1.0 if holds else -1.0 for _, holds in sorted(clause)])

@@ -4,18 +4,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.core.spec import Spec
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.pytree import pytree
 from orcaid_jax.rules.text import as_text
 
 
 @pytree
-class RuleSet:
+class RuleSet(Model):
     """A policy made of rules: if these linear conditions hold, act by this linear formula.
 
     Condition c holds where `weights[c] @ obs <= thresholds[c]`. A clause is a conjunction, and a
     rule fires where any of its clauses holds. Rule r acts by `gains[r] @ obs + offsets[r]`,
-    clipped to the action bounds. Among distilled rules, exactly one fires for every input.
+    clipped to the action bounds. For discrete actions those are scores, and the highest legal one
+    wins. Among distilled rules, exactly one fires for every input.
     """
 
     weights: Float[Array, "C F"]
@@ -25,19 +26,21 @@ class RuleSet:
     gains: Float[Array, "R A F"]
     offsets: Float[Array, "R A"]
     shares: Float[Array, "R"]  # of the visited states
-    spec: Spec = static()
 
-    def __call__(self, obs: Float[ArrayLike, "F"]) -> Float[Array, "A"]:
-        """The first firing rule's action. NaN if none fires, or the observation is not finite."""
-        obs = self.spec.as_observation(obs)
+    def outputs(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
+        """Those of the first rule that fires, or NaN if none does."""
         fires = self.fires(obs)
         rule = jnp.argmax(fires)
-        action = self.spec.clip(jnp.sum(self.gains[rule] * obs, axis=1) + self.offsets[rule])
-        return jnp.where(fires.any() & jnp.isfinite(obs).all(), action, jnp.nan)
+        outputs = jnp.sum(self.gains[rule] * obs, axis=1) + self.offsets[rule]
+        return jnp.where(fires.any(), outputs, jnp.nan)
 
-    def fires(self, obs: Float[ArrayLike, "F"]) -> Bool[Array, "R"]:
+    def fires(
+        self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
+    ) -> Bool[Array, "R"]:
         """Which rules fire on one observation."""
-        holds = jnp.sum(self.weights * self.spec.as_observation(obs), axis=1) <= self.thresholds
+        holds = (
+            jnp.sum(self.weights * self.spec.as_observation(obs, legal), axis=1) <= self.thresholds
+        )
         met = jnp.all(self.clauses * jnp.where(holds, 1, -1) >= 0, axis=1)
         return jnp.zeros(len(self), bool).at[self.rule_of_clause].max(met)
 
@@ -46,6 +49,12 @@ class RuleSet:
         """ORCAID's Def. 7: coefficients of conditions, uses of conditions, and terms of heads."""
         parts = self.weights, self.clauses, self.gains, self.offsets
         return sum(int(np.count_nonzero(part)) for part in parts)
+
+    @property
+    def names_action(self) -> Bool[Array, "R"]:
+        """Which rules are one discrete action: they score it 1, and the others 0."""
+        one_hot = (self.offsets.max(axis=1) == 1) & ((self.offsets != 0).sum(axis=1) == 1)
+        return one_hot & ~self.gains.any(axis=(1, 2)) & self.spec.discrete
 
     def literals(self, rule: int) -> list[list[tuple[int, bool]]]:
         """Each of a rule's clauses, as pairs of a condition and whether it must hold."""

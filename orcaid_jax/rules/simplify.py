@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
+from orcaid_jax.core.model import Fitted, Model
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.tree import Tree
@@ -16,7 +17,7 @@ from orcaid_jax.rules.minimise import Clause, minimise
 from orcaid_jax.rules.ruleset import RuleSet
 
 
-def simplify(model: Run | Tree | RuleSet) -> RuleSet:
+def simplify(model: Run | Model) -> RuleSet:
     """The rules of a run or a fitted student, most visited first. No action changes.
 
     Raises:
@@ -24,7 +25,12 @@ def simplify(model: Run | Tree | RuleSet) -> RuleSet:
     """
     if isinstance(model, RuleSet):
         return model
-    tree = _one_tree(model)
+    tree = jax.device_get(finished(model))
+    if not isinstance(tree, Tree):
+        raise OrcaidError(
+            "a kNN or SVM student has no rules to export or tune; it can be saved, evaluated and "
+            "asked to explain a decision. For rules, distil with a tree"
+        )
     planes, first, plane_of_node = np.unique(
         np.column_stack([tidy(tree.weights), tidy(tree.thresholds)]),
         axis=0,
@@ -56,19 +62,21 @@ def simplify(model: Run | Tree | RuleSet) -> RuleSet:
     )
 
 
-def _one_tree(model: Run | Tree) -> Tree:
-    tree = model.policy if isinstance(model, Run) else model
-    if not isinstance(tree, Tree):
-        raise OrcaidError(f"expected the result of distill or fit, not {type(model).__name__}")
-    if is_traced(tree):
-        raise OrcaidError("simplify runs on the host: call it outside jit and vmap")
-    if tree.status.ndim:
-        raise OrcaidError(
-            f"this is a batch of shape {tree.status.shape}; "
-            "pick one with jax.tree.map(lambda x: x[0], runs)"
-        )
-    raise_on(tree.status)
-    return jax.device_get(tree)
+def finished(result: Run | Model) -> Model:
+    """One concrete model whose fit did not fail."""
+    model = result.policy if isinstance(result, Run) else result
+    if not isinstance(model, Model):
+        raise OrcaidError(f"expected the result of distill or fit, not {type(result).__name__}")
+    if isinstance(model, Fitted):
+        if is_traced(model):
+            raise OrcaidError("simplify and save run on the host: call them outside jit and vmap")
+        if model.status.ndim:
+            raise OrcaidError(
+                f"this is a batch of shape {model.status.shape}; "
+                "pick one with jax.tree.map(lambda x: x[0], runs)"
+            )
+        raise_on(model.status)
+    return model
 
 
 def _leaves(

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, SupportsFloat
 import jax
 import numpy as np
 
-from orcaid_jax.core.spec import Variable, shortest_decimal
+from orcaid_jax.core.spec import shortest_decimal
 
 if TYPE_CHECKING:
     from orcaid_jax.rules.ruleset import RuleSet
 
+BY_SCORE = "choose by score:"
 _LINE_WIDTH = 100
 
 
 def as_text(rules: RuleSet) -> str:
     rules = jax.device_get(rules)
     features = [quoted(name) for name in rules.spec.feature_names]
-    actions = [quoted(name) for name in rules.spec.action_names]
     lines = []
     if len(rules.thresholds):
         labels = [f"  {condition_name(c)}:" for c in range(len(rules.thresholds))]
@@ -34,11 +34,19 @@ def as_text(rules: RuleSet) -> str:
             lines.append(
                 f"  {'or' if i else 'if':<4} {conjunction(clause)}" if clause else "  always"
             )
-        pad = max(map(len, actions))
-        labels = [f"  {'' if a else 'then':<4} {name:<{pad}} =" for a, name in enumerate(actions)]
-        lines += [*_table(labels, heads(rules, rule), [*features, ""], [""] * len(actions)), ""]
-    for how, names in clips(rules.spec.actions).items():
-        lines.append(f"{how}: {', '.join(map(quoted, names))}")
+        if action := sole_action(rules, rule):
+            lines += [f"  then {quoted(action)}", ""]
+            continue
+        shown = {quoted(name): head for name, head in formulas(rules, rule).items()}
+        labels = [f"       {name:<{max(map(len, shown))}} =" for name in shown]
+        if rules.spec.discrete:
+            lines.append(f"  then {BY_SCORE}")
+        else:
+            labels[0] = "  then" + labels[0][6:]
+        table = _table(labels, np.array([*shown.values()]), [*features, ""], [""] * len(shown))
+        lines += [*table, ""]
+    for note, names in notes(rules).items():
+        lines.append(f"{note} {', '.join(map(quoted, names))}".rstrip())
     return "\n".join(lines)
 
 
@@ -70,6 +78,18 @@ def expression(
 def heads(rules: RuleSet, rule: int) -> np.ndarray:
     """For each action, its coefficients and then its offset."""
     return np.column_stack([rules.gains[rule], rules.offsets[rule]])
+
+
+def formulas(rules: RuleSet, rule: int) -> dict[str, np.ndarray]:
+    """The heads to show, by action. Scores of 0 are left out, unless all are."""
+    named = dict(zip(rules.spec.action_names, heads(rules, rule), strict=True))
+    return {
+        name: head for name, head in named.items() if rules.spec.discrete and head.any()
+    } or named
+
+
+def sole_action(rules: RuleSet, rule: int) -> str | None:
+    return next(iter(formulas(rules, rule))) if rules.names_action[rule] else None
 
 
 def title(rule: int, share: float) -> str:
@@ -124,11 +144,21 @@ def _table(labels: list[str], rows: np.ndarray, names: list[str], ends: list[str
     return lines
 
 
-def clips(actions: Sequence[Variable]) -> dict[str, list[str]]:
-    """The names of the actions, by how they are clipped."""
+def notes(rules: RuleSet) -> dict[str, list[str]]:
+    """What holds for all rules: each sentence, with the names of the actions that end it."""
     names: dict[str, list[str]] = {}
-    for action in actions:
+    if rules.spec.discrete:
+        if not np.all(rules.names_action):
+            names[
+                "The highest score wins, and the first among equals. Scores not shown are 0."
+            ] = []
+        if rules.spec.masked:
+            names["Only legal actions count."] = []
+        if rules.spec.masked and np.any(rules.names_action):
+            names["Where a rule's one action is not legal, the first legal one is taken."] = []
+        return names | {"Actions, numbered from 0:": list(rules.spec.action_names)}
+    for action in rules.spec.actions:
         free = (action.low, action.high) == (-math.inf, math.inf)
         how = "Not clipped" if free else f"Clipped to [{number(action.low)}, {number(action.high)}]"
-        names.setdefault(how, []).append(action.name)
+        names.setdefault(f"{how}:", []).append(action.name)
     return names

@@ -1,5 +1,8 @@
 """Models that are fitted to a teacher's actions."""
 
+from orcaid_jax.students.axis_tree import AxisTree
+from orcaid_jax.students.knn import Knn
 from orcaid_jax.students.oblique.student import ObliqueTree
+from orcaid_jax.students.svm import Svm
 
-__all__ = ["ObliqueTree"]
+__all__ = ["AxisTree", "Knn", "ObliqueTree", "Svm"]

@@ -9,12 +9,15 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import ArrayLike, Int
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.layout import Layout
-from orcaid_jax.core.policy import Policy, as_policy
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.policy import Actor, as_policy
 from orcaid_jax.core.pytree import is_traced
+from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.doubts import warn_if_unscaled
 from orcaid_jax.teachers.loading import is_sb3_model, load
 from orcaid_jax.teachers.teacher import Teacher
@@ -24,36 +27,64 @@ def loaded(agent: Any) -> Any:
     return load(agent) if is_sb3_model(agent) else agent
 
 
-def adopt(agent: Any, env: Env, role: str) -> Policy:
-    agent = loaded(agent)
-    if isinstance(agent, Teacher) and agent.discrete:
-        raise OrcaidError(f"the {role} picks discrete actions, but this task's are continuous")
-    warn_if_unscaled(agent, env.spec)
-    key_name = _key_argument(agent)
-    act = functools.partial(_with_key, agent, key_name, 0) if key_name else agent
-    flat = np.zeros(len(env.spec.features), np.float32)
-    view = _dict_view(act, env.layout, flat) if env.layout and env.layout.is_dict else None
-    if key_name and _works(act, probe := view(flat) if view else flat):
-        _check_deterministic(agent, key_name, probe, role)
-    return as_policy(act if view is None else lambda obs: act(view(obs)), env.spec, role)
+def adopt(agent: Any, env: Env, role: str) -> Actor:
+    agent, spec = loaded(agent), env.spec
+    _check_kind(agent, spec, role)
+    warn_if_unscaled(agent, spec)
+    if isinstance(agent, Model):
+        return as_policy(agent, spec, role)
+    if isinstance(agent, Teacher):
+        return as_policy(Partial(_outputs, agent, _inputs(agent, env)), spec, role)
+
+    key_name = _second_argument(agent, "key|rng", required=True)
+    mask_name = _second_argument(agent, "legal|mask|avail", required=False) if spec.masked else None
+    flat = (np.arange(len(spec.features)) >= spec.observed).astype(np.float32)  # all are legal
+
+    def act(view: Callable[[Any], Any], seed: int, row: Any) -> Any:
+        if key_name:
+            return _with_key(agent, key_name, seed, view(row))
+        return agent(view(row), **({mask_name: spec.legal(row)} if mask_name else {}))
+
+    # What it is handed: the dict, the features before any flags, or the whole row.
+    views: list[Callable[[Any], Any]]
+    views = [env.layout.unflatten] if env.layout and env.layout.is_dict else []
+    views += [operator.itemgetter(slice(end)) for end in sorted({spec.observed, len(flat)})]
+    working = (view for view in views if _works(functools.partial(act, view, 0), flat))
+    view = next(working, views[0]) if len(views) > 1 else views[0]
+    if key_name and _works(functools.partial(act, view, 0), flat):
+        _check_deterministic(lambda seed: act(view, seed, flat), role)
+    plain = (len(views) == 1 and not key_name) or not callable(agent)
+    return as_policy(agent if plain else functools.partial(act, view, 0), spec, role)
 
 
-def _dict_view(act: Any, layout: Layout, flat: np.ndarray) -> Callable[[Any], Any] | None:
-    """What to hand the teacher in place of the vector: its own entries, or the dict itself."""
-    if isinstance(act, Teacher):
-        return operator.itemgetter(np.array(layout.places(act.entries))) if act.entries else None
-    takes_dict = _works(act, layout.unflatten(flat)) or not _works(act, flat)
-    return layout.unflatten if callable(act) and takes_dict else None
+def _check_kind(agent: Any, spec: Spec, role: str) -> None:
+    discrete = agent.spec.discrete if isinstance(agent, Model) else None
+    discrete = agent.discrete if isinstance(agent, Teacher) else discrete
+    if discrete not in (None, spec.discrete):
+        own, tasks = ("discrete", "continuous") if discrete else ("continuous", "discrete")
+        raise OrcaidError(f"the {role} picks {own} actions, but this task's are {tasks}")
 
 
-def _key_argument(agent: Any) -> str | None:
-    """Its name, for a function like brax's: (obs, key) -> (action, extras)."""
+def _inputs(teacher: Teacher, env: Env) -> Int[np.ndarray, "F"] | None:
+    """The features that it takes, in its own order. None for the whole row."""
+    if teacher.entries and env.layout and env.layout.is_dict:
+        return np.array(env.layout.places(teacher.entries))
+    skips_flags = env.spec.masked and teacher.width != len(env.spec.features)
+    return np.arange(env.spec.observed) if skips_flags else None
+
+
+def _outputs(teacher: Teacher, inputs: Int[ArrayLike, "F"] | None, row: Any) -> Any:
+    return teacher.outputs(row if inputs is None else row[inputs])
+
+
+def _second_argument(agent: Any, pattern: str, required: bool) -> str | None:
+    """Its name, for a function like brax's (obs, key) or like (obs, legal)."""
     try:
         parameters = inspect.signature(agent).parameters.values()
     except (TypeError, ValueError):
         return None
-    needed = [p.name for p in parameters if p.default is p.empty]
-    return needed[1] if len(needed) == 2 and re.search("key|rng", needed[1]) else None
+    names = [p.name for p in parameters if p.default is p.empty or not required]
+    return names[1] if len(names) == 2 and re.search(pattern, names[1]) else None
 
 
 def _with_key(agent: Any, key_name: str, seed: int, obs: Any) -> Any:
@@ -69,8 +100,8 @@ def _works(act: Any, obs: Any) -> bool:
     return True
 
 
-def _check_deterministic(agent: Any, key_name: str, obs: Any, role: str) -> None:
+def _check_deterministic(act: Callable[[int], Any], role: str) -> None:
     with jax.ensure_compile_time_eval():
-        first, second = (_with_key(agent, key_name, seed, obs) for seed in range(2))
+        first, second = map(act, range(2))
     if not is_traced(first) and not np.array_equal(first, second, equal_nan=True):
         raise OrcaidError(f"the {role} samples its actions; make it with deterministic=True")

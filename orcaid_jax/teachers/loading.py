@@ -20,6 +20,9 @@ BUNDLED = {
     "pendulum": "gymnax:Pendulum-v1",
     "mountain_car": "gymnax:MountainCarContinuous-v0",
     "inverted_double_pendulum": "brax:inverted_double_pendulum",
+    "smax-3m": "smax:3m",
+    "smax-8m": "smax:8m",
+    "smax-2s_vs_1sc": "smax:2s_vs_1sc",
 }
 
 

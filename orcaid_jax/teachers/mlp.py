@@ -35,8 +35,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 OUTPUTS: dict[str, Callable[[Array, Array, Array], Array]] = {
     "tanh": lambda x, low, high: low + (jnp.tanh(x) + 1) * (high - low) / 2,
     "clip": jnp.clip,
-    "argmax_q": lambda x, low, high: jnp.argmax(x, axis=-1),
-    "argmax_logits": lambda x, low, high: jnp.argmax(x, axis=-1),
+    "argmax_q": lambda x, low, high: x,  # the `Teacher` chooses, since a mask may come first
+    "argmax_logits": lambda x, low, high: x,
 }
 
 

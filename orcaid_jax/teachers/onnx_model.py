@@ -60,9 +60,9 @@ def read(path: Path, output: str | None) -> Teacher:
     shape = (*(size or 1 for size in fixed[:-1]), fixed[-1] or -1)
     network = _Network(session, name, _action(session, output), _INPUT_TYPES[kind], batch, shape)
     if not fixed[-1]:
-        return Teacher(network, None)
+        return Teacher(network, None, discrete=None)
     width = math.prod(shape) // batch
-    return Teacher(network, width, discrete=_tried(network, width).dtype.kind != "f")
+    return Teacher(network, width, discrete=_tried(network, width).dtype.kind != "f" or None)
 
 
 def _session(path: Path) -> Any:

@@ -28,6 +28,7 @@ _SOFT = ("actor.latent_pi", "actor.mu"), "relu"
 _FAMILIES = {
     "stable_baselines3.common.policies": _ON_POLICY,
     "stable_baselines3.ppo.policies": _ON_POLICY,
+    "sb3_contrib.common.maskable.policies": _ON_POLICY,
     "stable_baselines3.sac.policies": _SOFT,
     "sb3_contrib.tqc.policies": _SOFT,
     "stable_baselines3.td3.policies": (("actor.mu",), "relu"),

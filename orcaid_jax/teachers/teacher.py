@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import GIB
@@ -40,11 +41,21 @@ class Teacher:
     normaliser: Normaliser | None = None
     rescale: Float[np.ndarray, "2 A"] | None = None  # the bounds that [-1, 1] maps onto
     training_returns: Float[np.ndarray, "E"] | None = None  # of its last episodes
-    discrete: bool = static(default=False)
+    discrete: bool | None = static(default=False)  # None if its outputs could be either
     entries: tuple[str, ...] = static(default=())  # of a dict observation, in the order it takes
     raw_actions: bool = static(default=False)  # known to be in the task's own units
 
-    def __call__(self, obs: Float[ArrayLike, "F"]) -> Float[ArrayLike, "A"]:
+    def __call__(
+        self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
+    ) -> ArrayLike:
+        """With `legal`, a teacher that scores discrete actions picks among those."""
+        outputs = self.outputs(obs)
+        if outputs.dtype.kind != "f" or not (self.discrete or legal is not None):
+            return outputs
+        return (outputs if legal is None else jnp.where(legal, outputs, -np.inf)).argmax(axis=-1)
+
+    def outputs(self, obs: Float[ArrayLike, "F"]) -> Any:
+        """The action or, if the network has them, the Q-values or logits of discrete ones."""
         if isinstance(obs, Mapping):
             raise OrcaidError(f"the teacher takes one flat vector, of the entries {self.entries}")
         x: Any = obs if hasattr(obs, "shape") else np.asarray(obs, np.float32)

@@ -1,5 +1,6 @@
 """Greedy growth, level by level: BuildNode in ORCAID's Algorithm 1."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -8,10 +9,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.student import Stage
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.sampling import sample_within
 from orcaid_jax.students.oblique.search import Split, find_split
 from orcaid_jax.students.oblique.settings import Settings
+from orcaid_jax.students.pruning import bypass
+
+# Grows and prunes a tree, and fits its heads. The flag says if its old heads are still of use.
+Shaper = Callable[[PRNGKeyArray, Tree, Stage, Bool[ArrayLike, ""]], Tree]
 
 
 def grow(
@@ -51,15 +57,6 @@ def grow(
 
 def node_levels(tree: Tree) -> Int[np.ndarray, "S"]:
     return np.abs(tree.sides[:, : len(tree.thresholds)]).sum(axis=0, dtype=np.int32)
-
-
-def bypass(tree: Tree, nodes: Bool[ArrayLike, "S"], go_right: Bool[ArrayLike, "S"] = False) -> Tree:
-    """Replace splits by a fixed turn."""
-    return replace(
-        tree,
-        weights=jnp.where(jnp.asarray(nodes)[:, None], 0, tree.weights),
-        thresholds=jnp.where(nodes, -jnp.float32(go_right), tree.thresholds),
-    )
 
 
 def without_starved_leaves(tree: Tree, data: Dataset, fewest: Float[Array, ""]) -> Tree:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
@@ -27,17 +27,23 @@ def fit_heads(
     the second test covers the paper's test for a tiny coefficient. With a `size`, only the
     most valuable coefficients of all heads stay.
     """
-    _, actions, width = tree.gains.shape
-    error, _, price = jax.vmap(eliminate, (0, None))(regions, width)
+    error, _, price = jax.vmap(eliminate, (0, None))(regions, tree.gains.shape[2])
     limit = tolerance * error + NO_ERROR * regions.weight[:, None]
-    price = jnp.where((price > limit[..., None]) & tree.live_regions[:, None, None], price, 0)
-    cutoff = jnp.float32(0)
-    if size is not None:
-        room = size - tree.condition_size - actions * tree.live_regions.sum()
-        ranked = jnp.append(jnp.sort(price.ravel(), descending=True), 0)
-        cutoff = ranked[jnp.clip(room, 0, price.size).astype(jnp.int32)]
-    gains, offsets = jax.vmap(regress_each)(regions, price > cutoff)
+    kept = affordable(tree, jnp.where(price > limit[..., None], price, 0), size)
+    gains, offsets = jax.vmap(regress_each)(regions, kept)
     return replace(tree, gains=gains, offsets=offsets)
+
+
+def affordable(
+    tree: Tree, worth: Float[Array, "L A F"], size: Float[ArrayLike, ""] | None
+) -> Bool[Array, "L A F"]:
+    """The most valuable coefficients of heads that fit beside the conditions and offsets."""
+    worth = jnp.where(tree.live_regions[:, None, None], worth, 0)
+    if size is None:
+        return worth > 0
+    room = size - tree.condition_size - worth.shape[1] * tree.live_regions.sum()
+    ranked = jnp.append(jnp.sort(worth.ravel(), descending=True), 0)
+    return worth > ranked[jnp.clip(room, 0, worth.size).astype(jnp.int32)]
 
 
 def through_the_clip(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> Dataset:
@@ -45,7 +51,7 @@ def through_the_clip(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> 
 
     A head is then not blamed for passing a bound at which the teacher also sits.
     """
-    action = tree.head(tree.leaf(data.obs), data.obs)
+    action = tree.outputs(data.obs)
     return replace(data, target=data.target + action - jnp.clip(action, *bounds))
 
 

@@ -15,10 +15,11 @@ from orcaid_jax.core.pytree import select, take
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide, matmul
 from orcaid_jax.numerics.sampling import indices_below, packed_rows, sample_of
+from orcaid_jax.students.oblique.losses import Loss
 from orcaid_jax.students.oblique.soft_routing import Batch, Coefficients, Paths, soft_gradient
 
 _BATCH_ROWS, _MOST_BATCHES, _FRAME_ROWS = 256, 400, 4096
-_HEAD_RATE, _SPLIT_RATE = 0.02, 0.03
+_SPLIT_RATE = 0.03
 _WARM_UP = 20  # steps
 # How far routing is blurred at the first and last step, as a share of a node's spread.
 _SOFTNESS = (0.4, 0.02)
@@ -34,20 +35,14 @@ class _Move(NamedTuple):
     offsets: Float[Array, "L A"]
 
 
-def action_errors(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> Float[Array, "A"]:
-    """The mean squared error of each clipped action."""
-    action = jnp.clip(tree.head(tree.leaf(data.obs), data.obs), *bounds)
-    return matmul(data.weight, (action - data.target) ** 2)
-
-
 def refine(
-    key: PRNGKeyArray, tree: Tree, data: Dataset, bounds: Float[Array, "2 A"], steps: int
+    key: PRNGKeyArray, tree: Tree, data: Dataset, loss: Loss, steps: int
 ) -> tuple[Tree, Float[Array, ""]]:
-    """Run Adam through soft routing and the clip, and keep the result if the hard tree gains.
+    """Run Adam through soft routing, and keep the result if the hard tree gains.
 
     Returns the tree and its error. Zero coefficients stay zero, so the size does not grow.
     """
-    moved = _mover(tree, sample_of(key, data, _FRAME_ROWS))
+    moved = _mover(tree, sample_of(key, data, _FRAME_ROWS), loss.head_rate)
     rates = optax.warmup_cosine_decay_schedule(0, 1, _WARM_UP, _WARM_UP + steps)
     optimiser = optax.adam(rates)
     # Gathered once and used in turn, since random rows miss the cache at every step.
@@ -60,7 +55,7 @@ def refine(
         move, state = carry
         batch, softness = take(batches, plan[0]), plan[1]
         model, pull_back = jax.vjp(lambda move: Coefficients.of(moved(move)), move)
-        (slope,) = pull_back(soft_gradient(model, paths, batch, softness, bounds))
+        (slope,) = pull_back(soft_gradient(model, paths, batch, softness, loss))
         updates, state = optimiser.update(slope, state)
         return (optax.apply_updates(move, updates), state), None
 
@@ -68,11 +63,11 @@ def refine(
     plans = jnp.arange(steps) % distinct, jnp.float32(np.geomspace(*_SOFTNESS, steps))
     (move, _), _ = jax.lax.scan(step, (still, optimiser.init(still)), plans)
     both = jax.tree.map(lambda *pair: jnp.stack(pair), tree, moved(move))
-    before, after = jax.lax.map(lambda one: action_errors(one, data, bounds).sum(), both)
+    before, after = jax.lax.map(lambda one: loss.errors(one, data).sum(), both)
     return select(after < before, (take(both, 1), after), (tree, before))
 
 
-def _mover(tree: Tree, sample: Dataset) -> Callable[[_Move], Tree]:
+def _mover(tree: Tree, sample: Dataset, head_rate: float) -> Callable[[_Move], Tree]:
     """The function that applies a move. One learning rate then suits wide and narrow nodes."""
     in_leaf = jax.nn.one_hot(tree.leaf(sample.obs), len(tree.region), dtype=jnp.float32).T
     of_split = np.float32(tree.leaf_sides != 0)
@@ -88,12 +83,12 @@ def _mover(tree: Tree, sample: Dataset) -> Callable[[_Move], Tree]:
     spread = jnp.where(tree.splits & (spread > 0), spread, 1)
     weights, thresholds = tree.weights / spread[:, None], tree.thresholds / spread
     tilt_unit = _SPLIT_RATE * unit[:splits] * (tree.weights != 0)
-    gain_unit = _HEAD_RATE * unit[splits:, None] * (tree.gains != 0)
+    gain_unit = head_rate * unit[splits:, None] * (tree.gains != 0)
 
     def moved(move: _Move) -> Tree:
         tilt, gain = move.weights * tilt_unit, move.gains * gain_unit
         shift = _SPLIT_RATE * move.thresholds * tree.splits + jnp.sum(tilt * centre[:splits], 1)
-        lift = _HEAD_RATE * move.offsets - jnp.sum(gain * centre[splits:, None], axis=2)
+        lift = head_rate * move.offsets - jnp.sum(gain * centre[splits:, None], axis=2)
         return replace(
             tree,
             weights=weights + tilt,

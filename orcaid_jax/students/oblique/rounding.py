@@ -21,6 +21,7 @@ from orcaid_jax.students.oblique.search import Split, boundary_centre
 
 # A head may move by this share of the model's own error, within these shares of the action radius.
 _HEAD_SHARE, _HEAD_LIMITS = 0.03, (1e-4, 5e-3)
+_SCORE_SLACK = 0.1  # in log odds
 # A split may send this share of its rows the other way: 1% of the model's error, up to a limit.
 _FLIP_SHARE, _FLIP_LIMIT = 0.01, 2e-3
 _SPLIT_TOLERANCES = np.geomspace(0.3, 1e-6, 12, dtype=np.float32)
@@ -28,9 +29,9 @@ _SPLIT_ROWS = 2048
 
 
 def rounded(
-    key: PRNGKeyArray, tree: Tree, data: Dataset, scaling: Scaling, errors: Float[Array, "A"]
+    key: PRNGKeyArray, tree: Tree, data: Dataset, scaling: Scaling, errors: Float[Array, "*A"]
 ) -> Tree:
-    """`errors` is the tree's mean squared error on each action; it sets how much may change."""
+    """`errors` are the tree's own, and set how much may change."""
     leaf = tree.leaf(data.obs)
     gains, offsets = _round_heads(tree, data, tree.region[leaf], scaling, errors)
     tree = replace(tree, gains=gains, offsets=offsets)
@@ -60,6 +61,7 @@ def _round_heads(
     mass = jax.ops.segment_sum(data.weight, region, len(tree.region))
     centre = divide(totals, mass[:, None])[:, None]
     slack = jnp.clip(_HEAD_SHARE * jnp.sqrt(errors), *_HEAD_LIMITS) * scaling.radius
+    slack = jnp.float32(_SCORE_SLACK) if tree.spec.discrete else slack
     slack /= jnp.sqrt(1 + jnp.count_nonzero(tree.gains, axis=2).astype(jnp.float32))
     exact = divide(tree.gains * scaling.radius[:, None], scaling.std)
     gains = round_within(exact, divide(slack[..., None], scaling.std))

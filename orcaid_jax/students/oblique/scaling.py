@@ -17,7 +17,7 @@ _REACH = 20  # standard deviations
 
 
 class Scaling(NamedTuple):
-    """Features get zero mean and unit variance, and the teacher's actions span [-1, 1].
+    """Features get zero mean and unit variance, and the teacher's continuous actions span [-1, 1].
 
     A constant feature becomes exactly 0, so no rule can depend on it.
     """
@@ -28,7 +28,10 @@ class Scaling(NamedTuple):
     radius: Float[Array, "A"]
 
     @classmethod
-    def of(cls, data: Dataset) -> "Scaling":
+    def of(cls, data: Dataset, spec: Spec) -> "Scaling":
+        if spec.discrete:
+            ones = jnp.ones_like(data.target[0])
+            return cls(*mean_and_std(data.obs, data.weight), 0 * ones, ones)
         low, high = extent(data.target, data.weight)
         mean, std = mean_and_std(data.target, data.weight)
         # A few wild actions must not set the scale, and rounding noise on a constant is no signal.

@@ -45,6 +45,7 @@ def find_split(
     regressors, axes = jax.vmap(whitening, (None, 0, None))(
         correlations, swept.used, settings.components
     )
+    regressors = regressors if settings.linear_sides else regressors[:, :0]
     packed = pack(matmul(x, regressors), sample.target, sample.weight)
 
     def loss(planes: Float[Array, "B F+1"]) -> Float[Array, "B"]:

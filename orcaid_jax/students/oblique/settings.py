@@ -17,3 +17,4 @@ class Settings(NamedTuple):
     node_rows: int
     max_features: int
     refine_steps: int
+    linear_sides: bool  # a split is scored with a line on each side, and not a constant

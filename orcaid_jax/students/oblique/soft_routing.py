@@ -14,9 +14,7 @@ from jaxtyping import Array, Bool, Float
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide, matmul
-
-# The share of the gradient that passes the clip, so that a head stuck beyond a bound can return.
-_LEAK = 0.02
+from orcaid_jax.students.oblique.losses import Loss
 
 
 class Coefficients(NamedTuple):
@@ -61,13 +59,8 @@ def soft_gradient(
     paths: Paths,
     batch: Batch,
     softness: Float[Array, ""],
-    bounds: Float[Array, "2 A"],
+    loss: Loss,
 ) -> Coefficients:
-    """The gradient of two errors together.
-
-    The expected error makes each head stand alone. The error of the expected action lets a split
-    move without being blamed for its blur.
-    """
     actions, leaves, inputs = model.heads.shape
     columns = jax.lax.optimization_barrier(batch.rows.T)
     odds = matmul(model.planes / softness, columns)  # the log odds of turning right
@@ -78,13 +71,7 @@ def soft_gradient(
     reach = jnp.where(paths.reachable[:, None] & (log_reach > -20), jnp.exp(log_reach), 0)
 
     action = matmul(model.heads, columns)
-    clipped = jnp.clip(action, *bounds[..., None, None])
-    misses = clipped - batch.target[:, None]
-    over_leaves = np.eye(actions, dtype=np.float32).repeat(leaves, axis=1)
-    expected = matmul(over_leaves, (reach * misses).reshape(actions * leaves, -1))[:, None]
-    mass = reach * batch.share
-    by_action = 2 * mass * (misses + expected) * jnp.where(clipped == action, jnp.float32(1), _LEAK)
-    by_log_reach = mass * jnp.sum(misses * (misses + 2 * expected), axis=0)
+    by_action, by_log_reach = loss.slopes(action, reach, batch.target, batch.share)
 
     by_left, by_right = jnp.split(matmul(paths.by_turn, by_log_reach), 2)
     right = jnp.where(odds > 0, 1, tail) / (1 + tail)

@@ -10,21 +10,22 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import MAX_WIDTH, Spec
-from orcaid_jax.core.student import Stage
-from orcaid_jax.core.tree import Tree
+from orcaid_jax.core.student import Stage, checked_size
+from orcaid_jax.core.tree import MAX_DEPTH, Tree
 from orcaid_jax.numerics.moments import divide
 from orcaid_jax.students.oblique.fitting import fit_tree
 from orcaid_jax.students.oblique.scaling import NO_ERROR, Scaling
 from orcaid_jax.students.oblique.screening import affordable_features
 from orcaid_jax.students.oblique.settings import Settings
 
-MAX_DEPTH = 8
 _MAX_COMPONENTS = 64
 
 
 @pytree
 class ObliqueTree:
     """A tree of hyperplane splits with a linear head in each region (ORCAID sections 4.2 to 4.4).
+
+    For discrete actions a head is one action or, where a task has masks, a linear score for each.
 
     Attributes:
         max_size: The size that the rules never exceed, by the paper's Def. 7.
@@ -75,16 +76,16 @@ class ObliqueTree:
         # Narrow tasks get more rows, since a row costs them less.
         row_cost = (components + 1) * (components // 2 + 1 + len(spec.actions))
         node_rows = min(max(150_000 // row_cost, 896), 4096)
+        if spec.discrete:  # each side has a constant, which costs next to nothing
+            node_rows = 4096
         if not self.refine_steps:  # nothing then mends a split that fitted its sample's noise
             node_rows = max(node_rows, min(80 * components, 4096))
         node_rows = node_rows if self.node_rows is None else self.node_rows
         check_count("node_rows", node_rows, 16, 1_000_000)
         min_samples = max(20, 4 * components + 4) if self.min_samples is None else self.min_samples
-        # The smallest rule is one constant for each action.
-        max_size, least = self.max_size, len(spec.actions)
         return replace(
             self,
-            max_size=None if max_size is None else as_scalar("max_size", max_size, least),
+            max_size=checked_size(self.max_size, spec),
             max_mse=as_scalar("max_mse", self.max_mse),
             min_samples=as_scalar("min_samples", min_samples, 1),
             tolerance=as_scalar("tolerance", self.tolerance),
@@ -97,10 +98,11 @@ class ObliqueTree:
         return Tree.blank(spec, self.max_depth)
 
     def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, stage: Stage) -> Tree:
-        scaling = Scaling.of(data)
-        return fit_tree(key, data, start, stage, scaling, self._settings(scaling))
+        data = data.marked(start.spec)
+        scaling = Scaling.of(data, start.spec)
+        return fit_tree(key, data, start, stage, scaling, self._settings(scaling, start.spec))
 
-    def _settings(self, scaling: Scaling) -> Settings:
+    def _settings(self, scaling: Scaling, spec: Spec) -> Settings:
         assert self.min_samples is not None, "call checked() first"
         assert self.node_rows and self.max_features
         return Settings(
@@ -115,4 +117,5 @@ class ObliqueTree:
             node_rows=self.node_rows,
             max_features=self.max_features,
             refine_steps=self.refine_steps,
+            linear_sides=not spec.discrete,
         )

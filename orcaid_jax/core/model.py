@@ -1,0 +1,73 @@
+"""What students' models and rules have in common."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.spec import Spec
+
+NO_ACTION = -1
+
+
+@pytree
+class Model(ABC):
+    """A policy that knows its task."""
+
+    spec: Spec = static(kw_only=True)
+
+    def __call__(
+        self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
+    ) -> Float[Array, "A"] | Int[Array, ""]:
+        """The action, or a discrete action's index. NaN or -1 if it has none to give.
+
+        Where a task has masks, the flags of the legal actions end `obs` or come as `legal`.
+        """
+        obs = self.spec.as_observation(obs, legal)
+        values = self.values(obs)
+        if not self.spec.discrete:
+            return values
+        usable = ~jnp.isnan(values).any() & self.spec.legal(obs).any()
+        return jnp.where(usable, self.spec.action(jnp, values, obs), NO_ACTION)
+
+    def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
+        """The continuous action, or each discrete action's score. NaN for a NaN or an infinity."""
+        return jnp.where(jnp.isfinite(obs).all(), self.spec.clip(self.outputs(obs)), jnp.nan)
+
+    @abstractmethod
+    def outputs(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
+        """The values before the clip."""
+
+    @property
+    @abstractmethod
+    def size(self) -> Any:
+        """How many numbers a reader must take in."""
+
+
+class HeldOut(NamedTuple):
+    rows: Int[Array, ""]
+    rms_error: Float[Array, "A"]  # in each action's own units
+    r_squared: Float[Array, "A"]  # NaN where the action is constant
+
+
+class HeldOutChoices(NamedTuple):
+    rows: Int[Array, ""]
+    agreement: Float[Array, ""]
+
+
+@pytree
+class Fitted(Model):
+    """What a student's fit returns. If the fit failed, it gives no action."""
+
+    status: Int[Array, ""] = dataclasses.field(kw_only=True)
+    held_out: HeldOut | HeldOutChoices | None = dataclasses.field(default=None, kw_only=True)
+
+    def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
+        return jnp.where(self.status == 0, super().values(obs), jnp.nan)
+
+    def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
+        """The same model, with whatever it records of the states that it meets."""
+        return self

@@ -1,0 +1,32 @@
+"""Saving and loading rules and other students."""
+
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.run import Run
+from orcaid_jax.io import model_file, rule_file
+from orcaid_jax.io.atomic import write_bytes
+from orcaid_jax.io.documents import MAX_BYTES, read
+from orcaid_jax.rules.simplify import finished, simplify
+from orcaid_jax.students.knn import Neighbours
+from orcaid_jax.students.svm import Margins
+
+
+def save(rules: Run | Model, path: PathLike) -> None:
+    """Write rules, a kNN or an SVM as JSON. An existing file is replaced whole or not at all."""
+    model = finished(rules)
+    if isinstance(model, Neighbours | Margins):
+        content = model_file.as_json(model).encode()
+    else:
+        content = rule_file.as_json(simplify(model)).encode()
+    if len(content) > MAX_BYTES:
+        raise OrcaidError(
+            f"{path} would pass the limit of 128 MiB, and not load; use a smaller model"
+        )
+    write_bytes(path, content)
+
+
+def load(path: PathLike) -> Model:
+    """Read the `RuleSet` or the model that `save` wrote. Nothing in the file is run."""
+    formats = rule_file, model_file
+    return read(path, {each.FORMAT: (each.VERSION, each.from_document) for each in formats})

@@ -1,0 +1,160 @@
+"""CART: a tree that tests one feature at a time, with constant leaves."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.settings import as_scalar, check_count
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.core.student import Stage, checked_size
+from orcaid_jax.core.tree import MAX_DEPTH, Tree, level_nodes
+from orcaid_jax.numerics.decimals import round_within
+from orcaid_jax.numerics.moments import divide, mean_and_std
+from orcaid_jax.numerics.sampling import sample_of
+from orcaid_jax.students.constant_heads import mean_actions, pruned, ranked_actions
+
+_EDGE_ROWS, _MAX_BINS = 2048, 4096
+# A cut may lie this share of the gap between two values from its middle, to have fewer digits.
+_LEEWAY = 0.45
+# Of the deviation of a continuous action.
+_HEAD_ROUNDING = 1e-4
+# Gains below this share of the targets' variance are rounding noise.
+_NO_GAIN = 1e-7
+
+
+@pytree
+class AxisTree:
+    """Greedy splits by Gini impurity or squared error, and pruning by cost-complexity.
+
+    Where a task has masks, a leaf ranks the actions by how often the teacher chose them there.
+
+    Attributes:
+        max_size: The size that the rules never exceed.
+        max_depth: The most splits above a leaf, from 0 to 8.
+        min_samples: The fewest rows on each side of a split.
+        bins: The most groups of a feature's values that cuts can part. With as many as there are
+            distinct values, the search is exact.
+    """
+
+    max_size: Float[ArrayLike, ""] | None = None
+    max_depth: int = static(default=MAX_DEPTH)
+    min_samples: Float[ArrayLike, ""] = 1.0
+    bins: int = static(default=64)
+
+    def checked(self, spec: Spec) -> Self:
+        check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
+        check_count("bins", self.bins, 2, _MAX_BINS)
+        min_samples = as_scalar("min_samples", self.min_samples, 1)
+        return replace(self, max_size=checked_size(self.max_size, spec), min_samples=min_samples)
+
+    def blank(self, spec: Spec) -> Tree:
+        return Tree.blank(spec, self.max_depth)
+
+    def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, stage: Stage) -> Tree:
+        spec, weight = start.spec, divide(data.weight, data.weight.sum())
+        data = data.marked(spec)
+        target = jnp.maximum(data.target, 0) if spec.discrete else data.target
+        # Centred and in one unit for all actions, so that float32 resolves the gains.
+        mean, std = mean_and_std(target, weight)
+        centred = Dataset(data.obs, divide(target - mean, std.max()), weight)
+        tree = self._grown(
+            key, replace(self.blank(spec), status=start.status), centred, stage.depth
+        )
+        if spec.discrete:
+            heads = ranked_actions(tree, replace(data, weight=weight))
+        else:
+            heads = mean_actions(tree, centred)
+            offsets = round_within(mean + std.max() * heads.offsets, _HEAD_ROUNDING * std)
+            heads = heads._replace(offsets=offsets)
+        worth = jnp.where(tree.weights != 0, jnp.inf, 0.0)
+        return pruned(tree, heads, worth, stage.size, 0.0).tallied(data.obs, weight)
+
+    def _grown(self, key: PRNGKeyArray, tree: Tree, data: Dataset, depth: ArrayLike) -> Tree:
+        edges = _edges(sample_of(key, data, max(_EDGE_ROWS, self.bins)), self.bins)
+        bins = jax.lax.map(
+            lambda both: jnp.sum(both[0] > both[1][:, None], axis=0, dtype=jnp.int32),
+            (data.obs.T, edges),
+        )
+        node, rows = jnp.zeros(len(data.weight), jnp.int32), jnp.arange(len(data.weight))
+        for level in range(tree.depth):
+            gains, cuts = self._best_cuts(bins, node, 2**level, data)
+            feature = jnp.argmax(gains, axis=0)
+            splits = (gains.max(axis=0) > _NO_GAIN) & (level < jnp.int32(depth))
+            cut = jnp.take_along_axis(cuts, feature[None], axis=0)[0]
+            values, right = data.obs[rows, feature[node]], bins[feature[node], rows] > cut[node]
+            threshold = _between(values, right, node, data.weight > 0, 2**level)
+            weights = jax.nn.one_hot(feature, len(bins), dtype=jnp.float32) * splits[:, None]
+            tree = replace(
+                tree,
+                weights=tree.weights.at[level_nodes(level)].set(weights),
+                thresholds=tree.thresholds.at[level_nodes(level)].set(
+                    jnp.where(splits, threshold, 0)
+                ),
+            )
+            node = 2 * node + (right & splits[node])
+        return tree
+
+    def _best_cuts(
+        self, bins: Int[Array, "F N"], node: Int[Array, "N"], nodes: int, data: Dataset
+    ) -> tuple[Float[Array, "F nodes"], Int[Array, "F nodes"]]:
+        """For each feature and node, the greatest fall in squared error, and the last left bin."""
+        weighted = data.target * data.weight[:, None]
+        columns = jnp.column_stack([data.weight > 0, data.weight, weighted])
+
+        def explained(side: Float[Array, "*N 2+A"]) -> Float[Array, "*N"]:
+            return divide(jnp.sum(side[..., 2:] ** 2, axis=-1), side[..., 1])
+
+        def of_feature(own_bins: Int[Array, "N"]) -> tuple[Array, Array]:
+            cells = jax.ops.segment_sum(columns, own_bins * nodes + node, self.bins * nodes)
+            cells = cells.reshape(self.bins, nodes, -1)
+            # Each side has its own sum: as a difference, a light side would be all rounding.
+            left, right = (_running_sum(cells, reverse) for reverse in (False, True))
+            gain = explained(left[:-1]) + explained(right[1:]) - explained(right[0])
+            enough = jnp.minimum(left[:-1, :, 0], right[1:, :, 0]) >= self.min_samples
+            gain = jnp.where(enough, gain, 0)
+            return gain.max(axis=0), gain.argmax(axis=0)
+
+        return jax.lax.map(of_feature, bins)
+
+
+def _running_sum(cells: Float[Array, "bins *D"], reverse: bool) -> Float[Array, "bins *D"]:
+    """On a CPU, `cumsum` is several times slower."""
+    start = jnp.zeros_like(cells[0])
+    return jax.lax.scan(lambda total, cell: (total + cell,) * 2, start, cells, reverse=reverse)[1]
+
+
+def _edges(sample: Dataset, bins: int) -> Float[Array, "F bins-1"]:
+    """Cuts at even steps through each feature's distinct values. Spare ones are infinite."""
+
+    def of_feature(values: Float[Array, "N"]) -> Float[Array, "bins-1"]:
+        real = jnp.where(sample.weight > 0, values, jnp.inf)
+        distinct = jnp.unique(real, size=len(real) + 1, fill_value=jnp.inf)
+        count, steps = jnp.isfinite(distinct).sum(), jnp.arange(1, bins)
+        above = jnp.minimum(jnp.maximum(steps * count // bins, steps), count)
+        return _middle(distinct[above - 1], distinct[above])
+
+    return jax.lax.map(of_feature, sample.obs.T)
+
+
+def _between(
+    values: Float[Array, "N"],
+    right: Bool[Array, "N"],
+    node: Int[Array, "N"],
+    real: Bool[Array, "N"],
+    nodes: int,
+) -> Float[Array, "nodes"]:
+    """Each node's threshold, in the gap that its own rows leave."""
+    below = jax.ops.segment_max(jnp.where(real & ~right, values, -jnp.inf), node, nodes)
+    return _middle(
+        below, jax.ops.segment_min(jnp.where(real & right, values, jnp.inf), node, nodes)
+    )
+
+
+def _middle(below: Float[Array, "*N"], above: Float[Array, "*N"]) -> Float[Array, "*N"]:
+    middle = round_within(below / 2 + above / 2, _LEEWAY * (above - below))
+    return jnp.where(jnp.isinf(above), above, jnp.where(middle < above, middle, below))

@@ -1,0 +1,142 @@
+"""k nearest neighbours."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.settings import check_count
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.core.student import NoRules, Stage
+from orcaid_jax.numerics.moments import divide, extent, matmul
+from orcaid_jax.numerics.sampling import sample_of
+
+MAX_NEIGHBOURS = 100
+_MAX_NUMBERS = 8_000_000  # so that any model fits in a file that loads
+_DEFAULT_ROWS, _BLOCK_ROWS = 30_000, 2048
+# Rows with less than this share of the greatest weight, such as a log's strays, set no range.
+_STRAY_WEIGHT = 1e-3
+
+
+class Nearest(NamedTuple):
+    """A decision, and the stored states that made it, nearest first."""
+
+    action: Float[Array, "A"] | Int[Array, ""]
+    states: Float[Array, "k F"]
+    actions: Float[Array, "k A"] | Int[Array, "k"]  # the teacher's, in those states
+    distances: Float[Array, "k"]  # infinite where fewer than k states are stored
+    weights: Float[Array, "k"]  # their shares of the vote
+
+
+@pytree
+class Neighbours(Fitted):
+    """Stored states, of which the nearest vote. Those of zero weight are padding, and come last."""
+
+    states: Float[Array, "F N"]
+    targets: Float[Array, "N A"]  # a discrete action is one-hot
+    weights: Float[Array, "N"]
+    centre: Float[Array, "F"]
+    scale: Float[Array, "F"]  # 1 over the range, or 0 for a feature that plays no part
+    k: int = static()
+
+    def outputs(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
+        rows, shares = self._nearest(obs)
+        return matmul(shares, self.targets[rows])
+
+    def explain(self, obs: ArrayLike, legal: Bool[ArrayLike, "A"] | None = None) -> Nearest:
+        obs = self.spec.as_observation(obs, legal)
+        rows, shares = self._nearest(obs)
+        states, targets = self.states[:, rows].T, self.targets[rows]
+        distances = jnp.where(
+            shares > 0, jnp.linalg.norm((states - obs) * self.scale, axis=1), jnp.inf
+        )
+        actions = targets.argmax(axis=1) if self.spec.discrete else targets
+        return Nearest(self(obs), states, actions, distances, shares)
+
+    @property
+    def size(self) -> Int[Array, ""]:
+        outputs = 1 if self.spec.discrete else len(self.spec.actions)
+        return jnp.int32(
+            jnp.count_nonzero(self.weights) * (jnp.count_nonzero(self.scale) + outputs)
+        )
+
+    def __str__(self) -> str:
+        return f"The {self.k} nearest of {np.count_nonzero(self.weights):,} stored states decide."
+
+    def _nearest(self, obs: Float[Array, "F"]) -> tuple[Int[Array, "k"], Float[Array, "k"]]:
+        """In blocks up to the last stored state, to bound memory and to skip padding."""
+        query, size = (obs - self.centre) * self.scale, min(len(self.weights), _BLOCK_ROWS)
+
+        def search(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+            start = jnp.minimum(block * size, len(self.weights) - size)
+            rows = start + jnp.arange(size, dtype=jnp.int32)
+            points = jax.lax.dynamic_slice_in_dim(self.states, start, size, axis=1)
+            points = (points - self.centre[:, None]) * self.scale[:, None]
+            counts = (self.weights[rows] > 0) & (rows >= block * size)
+            lengths = jnp.where(counts, jnp.sum(points**2, axis=0), jnp.inf)
+            closeness, places = jax.lax.top_k(
+                2 * matmul(query, points) - lengths, min(self.k, size)
+            )
+            closeness, kept = jax.lax.top_k(jnp.append(best[0], closeness), self.k)
+            return closeness, jnp.append(best[1], rows[places])[kept]
+
+        blocks = -(-jnp.count_nonzero(self.weights).astype(jnp.int32) // size)
+        none = jnp.full(self.k, -jnp.inf, jnp.float32), jnp.zeros(self.k, jnp.int32)
+        closeness, rows = jax.lax.fori_loop(jnp.int32(0), blocks, search, none)
+        weights = jnp.where(closeness > -jnp.inf, self.weights[rows], 0)
+        return rows, weights / weights.sum()
+
+
+@pytree
+class Knn(NoRules):
+    """The nearest states vote, or their actions are averaged. Each feature is scaled by its range.
+
+    Attributes:
+        k: How many neighbours decide.
+        rows: The most states to store; of more, an even sample is kept. 30,000 by default, or as
+            many as fit in 8 million numbers.
+    """
+
+    k: int = static(default=5)
+    rows: int | None = static(default=None)
+
+    def checked(self, spec: Spec) -> Self:
+        most = _MAX_NUMBERS // (len(spec.features) + len(spec.actions) + 1)
+        rows = min(_DEFAULT_ROWS, most) if self.rows is None else self.rows
+        check_count("k", self.k, 1, MAX_NEIGHBOURS)
+        check_count("rows", rows, 1, most)
+        return replace(self, rows=rows)
+
+    def blank(self, spec: Spec) -> Neighbours:
+        assert self.rows, "call checked() first"
+        none = Dataset.empty(self.rows, spec)
+        zeros = none.obs[0]
+        return Neighbours(
+            none.obs.T,
+            none.target,
+            none.weight,
+            zeros,
+            zeros,
+            self.k,
+            spec=spec,
+            status=jnp.int32(0),
+        )
+
+    def fit(self, key: PRNGKeyArray, data: Dataset, start: Neighbours, stage: Stage) -> Neighbours:
+        rows = len(start.weights)
+        kept = Dataset.empty(rows, start.spec).append(sample_of(key, data, rows)).marked(start.spec)
+        low, high = extent(kept.obs, kept.weight > _STRAY_WEIGHT * kept.weight.max())
+        return replace(
+            start,
+            states=kept.obs.T,
+            targets=jnp.maximum(kept.target, 0) if start.spec.discrete else kept.target,
+            weights=kept.weight,
+            centre=low / 2 + high / 2,
+            scale=divide(1, high - low),
+        )
