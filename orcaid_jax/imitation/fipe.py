@@ -42,7 +42,7 @@ class Fipe(Dagger):
         library: The most models in the competition.
     """
 
-    eta: Float[ArrayLike, ""] = 1.0
+    eta: Float[ArrayLike, ""] = 5.0
     library: int = static(default=10)
     replays: ClassVar[int] = 0
 

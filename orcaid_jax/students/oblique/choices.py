@@ -25,7 +25,7 @@ from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import for_every_node
 
 # A unit of size must mend this many rows, or have this Wald statistic, whatever the budget.
-_LEAST_ROWS, _LEAST_EVIDENCE = 1.0, 1.6
+_LEAST_ROWS, _LEAST_EVIDENCE = 1.0, 0.6
 # Bounds a Newton step where the chances are near 0 or 1.
 _LEAST_CURVATURE = 0.01
 # The precision of a prior on each scaled coefficient. Without it, repeated features blow a step up.
