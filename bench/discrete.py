@@ -89,7 +89,8 @@ def contenders():
     for task in CLASSIC:
         size = task.size
         while size <= LARGEST:
-            yield Contender(f"VIPER with CART, {size}", None, [task])
+            slow = size > task.size and task.env.startswith("gymnasium")
+            yield Contender(f"VIPER with CART, {size}", None, [task], (0,) if slow else (0, 1, 2))
             own, its = (report.runs(name, task) for name in ("default", f"VIPER with CART, {size}"))
             if not (own and its) or (report.ratio(its) or 0) >= report.ratio(own) - MATCH_MARGIN:
                 break

@@ -228,7 +228,9 @@ def classic_tasks():
         groups = by_recipe(task)
         own, carts = groups.pop("default", []), list(groups.values())
         if own and carts:
-            first, *larger = (f"{percent(g, 1)} ({figure(g, 'size', '.0f')})" for g in carts)
+            first, *larger = (
+                f"{percent(g, 1)} ({figure(g, 'size', '.0f')}){star(g)}" for g in carts
+            )
             yield (
                 *(task.teacher, task.size, f"**{percent(own, 1)}**", task.floor),
                 *(", ".join(map(with_interval, own)), figure(own, "size", ".0f"), agreement(own)),

@@ -69,7 +69,7 @@ def distill(
     usual_student, usual_method = default_recipe(env)
     student = usual_student if student is None else student
     method = usual_method if method is None else method
-    if isinstance(method, type) or not isinstance(method, Method):
+    if isinstance(method, type) or not hasattr(method, "plan"):
         raise OrcaidError(f"the method must be an object such as ox.Orcaid(), not {method!r}")
     teacher, method = loaded(teacher), method.checked(env.spec)
     problem = Problem(key, env, adopt(teacher, env, "teacher"), _checked(student, env.spec), method)
@@ -105,7 +105,7 @@ def fit(
         action_bounds: (low, high), each one number or one for each action. Actions are clipped.
             By default arrays have none, and a log has those at which its actions saturate.
         exclude: The names of a log's columns that are no features.
-        discrete: Each row's action is one choice: its index, or a score for each action.
+        discrete: Each row's action is one choice: its index, its name, or a score for each action.
     """
     key, student = as_key(key), ObliqueTree() if student is None else student
     if from_log := isinstance(obs, str | os.PathLike):

@@ -110,3 +110,12 @@ def test_fipe_gives_one_result_scanned_on_the_host_and_under_vmap():
     assert scanned.learning_curve.samples.tolist() == [100, 200, 300]
     drawn = ox.plot(scanned, over="samples").axes[2].lines[0].get_xydata()
     np.testing.assert_array_equal(drawn.T, [[100, 200, 300], scanned.learning_curve.win_rate])
+
+
+@pytest.mark.parametrize("student", STUDENTS)
+@pytest.mark.parametrize("masked", [False, True])
+def test_64_bit_mode_changes_no_type(student, masked):
+    with jax.enable_x64():
+        key, env = jax.random.key(0), doors(masked)
+        run = jax.eval_shape(lambda: ox.distill(key, env, pay, STUDENTS[student], METHODS["fipe"]))
+    assert {str(x.dtype) for x in jax.tree.leaves(run.policy)} <= {"float32", "int32"}

@@ -60,6 +60,8 @@ def test_a_saved_file_opens_and_saves_unchanged(name, tmp_path):
         ('"then": "flee"', '"then": 0', "at rules.2.then: "),
         ('"attack": {"w', '"hit": {"w', "rules.1.then: there is no action named 'hit'"),
         ('"offset": 0.5', '"offset": "0.5"', "at rules.1.then.flee.offset: it should be a number"),
+        ('"then": "flee"', '"then": {}', "name an action"),
+        ('{"name": "flee"}, {"name": "wait"}', '{"name": "wait"}, {"name": "flee"}', "end with"),
         ('"discrete": true,', "", "a mask needs discrete actions"),
         ('{"name": "wait"}', '{"name": "wait", "low": 0}', "discrete actions have no bounds"),
     ],

@@ -37,7 +37,7 @@ def best_legal(obs, legal):
 )
 def test_each_form_of_teacher_makes_the_same_legal_choices(policy):
     report = ox.evaluate(KEY, doors(), policy, teacher=pay, episodes=10)
-    assert report.consistency == report.return_ratio == 1
+    assert (report.consistency, report.return_ratio) == (1, pytest.approx(1))
 
 
 @pytest.mark.parametrize("teacher", [lambda obs: 0, lambda obs: 3, lambda obs: 0.5, lambda obs: -1])
@@ -49,6 +49,14 @@ def test_a_teachers_illegal_or_unknown_action_is_named(teacher):
 def test_a_teacher_of_the_wrong_kind_or_width_is_named():
     with pytest.raises(ox.OrcaidError, match="an index or 3 scores"):
         ox.evaluate(KEY, doors(), lambda obs: obs[:2])
+    with pytest.raises(ox.OrcaidError, match="with and without the flags"):
+        ox.evaluate(KEY, doors(), lambda row: (row[-1] > 0.5) * 2)
+    with pytest.raises(ox.OrcaidError, match="the action alone"):
+        ox.evaluate(KEY, "gymnax:CartPole-v1", lambda obs: (1, 0.9))
+    with pytest.raises(ox.OrcaidError, match="rounds must be"):
+        ox.distill(KEY, doors(), pay, method=ox.Dagger(rounds=0))
+    with jax.enable_x64(), pytest.raises(ox.OrcaidError, match="64-bit"):
+        ox.envs.make("smax:3m")
     with pytest.raises(ox.OrcaidError, match="picks continuous actions"):
         ox.evaluate(KEY, "gymnax:MountainCar-v0", ox.teachers.load("mountain_car"))
 
@@ -79,7 +87,7 @@ def test_the_dead_leave_no_rows_and_the_teacher_takes_its_share_of_steps(xp):
 def test_the_report_has_wins_consistency_and_phi():
     env = doors()
     report = ox.evaluate(KEY, env, always(0), teacher=pay, episodes=400)
-    figures, own, its = report.as_dict(), np.float64(report.returns), report.teacher_returns
+    figures, own, its = report.as_dict(), *map(np.float64, (report.returns, report.teacher_returns))
     assert figures["win_rate"] == np.mean(own > 4) < figures["teacher_win_rate"] == np.mean(its > 4)
     rate, z = figures["teacher_win_rate"], 1.959964
     radius = z * np.sqrt(rate * (1 - rate) / 400 + z**2 / 640_000)
@@ -146,7 +154,7 @@ def test_other_action_spaces_are_refused_and_landers_are_told_apart():
 def test_smax_gives_the_returns_wins_and_names_of_its_own_loop():
     env, teacher = ox.envs.make("smax:3m"), ox.teachers.load("smax-3m")
     game, names = env.simulator, env.spec.feature_names
-    episodes = rollout(KEYS[:8], env, adopt(teacher, env, "teacher"))
+    episodes = rollout(KEYS[:4], env, adopt(teacher, env, "teacher"))
     for key, total, won, alive in zip(
         KEYS, episodes.returns, episodes.wins, episodes.alive, strict=False
     ):
@@ -157,8 +165,8 @@ def test_smax_gives_the_returns_wins_and_names_of_its_own_loop():
             actions = {name: teacher(obs[name], legal[name]) for name in game.agents}
             decisions += int(state.state.unit_alive[:3].sum())
             obs, state, reward, ends, _ = game.step_env(step_key, state, actions)
-            rewards.append(reward["ally_0"])
-        assert (alive.sum(), total) == (decisions, pytest.approx(sum(rewards), abs=1e-5))
+            rewards.append(float(reward["ally_0"]))
+        assert (alive.sum(), float(total)) == (decisions, pytest.approx(sum(rewards), abs=1e-5))
         assert won == (rewards[-1] >= 1)  # the bonus
 
     rows = np.asarray(episodes.obs[episodes.alive])

@@ -165,7 +165,7 @@ def fipe_round(eta, returns):
     matches = UNSEEN._replace(
         states=jax.tree.map(lambda x: jnp.stack([x] * 3), states),
         returns=jnp.float32([0, *returns]).reshape(3, 1, 1),
-        played=jnp.array([0, 1, 1]),
+        batches=jnp.array([0, 1, 1]),
     )
     history = BLANK._replace(
         policy=trees, teacher_return=jnp.full(3, -10), rows=jnp.array([0, 4, 8])

@@ -59,6 +59,35 @@ def test_the_axis_tree_keeps_to_any_size_and_loses_little_to_its_bins():
     assert right[-1] > cart.score(OBS[:3000], CLASSES[:3000]) - 0.015
 
 
+@pytest.mark.parametrize("cut", [0, 0.7, 2.6], ids=["point mass", "middle", "tail"])
+def test_the_axis_tree_cuts_inside_its_bins(cut):
+    x = np.maximum(UNIT[:, :1], 0)
+    stump = ox.fit(KEY, x, x[:, 0] > cut, ox.AxisTree(max_depth=1), discrete=True)
+    np.testing.assert_array_equal(act(stump, x), x[:, 0] > cut)
+
+
+def test_an_axis_leaf_puts_first_what_is_chosen_whenever_it_is_legal():
+    spec, student = choice_spec(1, 3, masked=True), ox.AxisTree(max_depth=0)
+    obs = jnp.float32([[0, 1, 1, i < 3] for i in range(10)])
+    scores = jnp.float32([[i < 9, i == 9, 5] for i in range(10)])
+    leaf = student.fit(KEY, Dataset(obs, scores, jnp.ones(10)), student.blank(spec), Stage(0, 0, 3))
+    assert leaf.offsets.tolist() == [[1, 0, 2]]
+
+
+def test_knn_resolves_close_states_beside_a_far_one_and_counts_each_once():
+    x = np.append(np.linspace(0, 1, 999), 300)[:, None]
+    np.testing.assert_array_equal(act(ox.fit(KEY, x, x, ox.Knn(1, 1000)), x), np.float32(x))
+    assert set(ox.fit(KEY, x[:999], x[:999], ox.Knn(1, 700)).weights.tolist()) == {1}
+
+
+def test_knn_on_many_features_is_scikit_learns():
+    x, y = RNG.uniform(size=(700, 40)), RNG.normal(size=700)
+    scaled = MinMaxScaler().fit(x[:500]).transform(x)
+    expected = KNeighborsRegressor().fit(scaled[:500], y[:500]).predict(scaled[500:])
+    model = ox.fit(KEY, x[:500], y[:500], ox.Knn(rows=500))
+    np.testing.assert_allclose(act(model, x[500:])[:, 0], expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("discrete", [True, False])
 def test_knn_is_scikit_learns(discrete):
     target, scaler = CLASSES if discrete else SCORES, MinMaxScaler().fit(OBS[:3000])
@@ -137,8 +166,9 @@ def test_a_model_without_rules_is_saved_exactly_and_refuses_export(student, tmp_
 
 
 def test_a_log_of_choices_in_words_or_indices(tmp_path):
-    def fit(name, actions=None):
-        return ox.fit(KEY, tmp_path / name, actions, ox.AxisTree(max_depth=1), discrete=True)
+    def fit(name, actions=None, names=None):
+        stump = ox.AxisTree(max_depth=1)
+        return ox.fit(KEY, tmp_path / name, actions, stump, action_names=names, discrete=True)
 
     level = np.arange(100) % 10
     for name, words in {"words": ("open", "shut"), "indices": "01", "bad": ("0", "1.5")}.items():
@@ -146,7 +176,11 @@ def test_a_log_of_choices_in_words_or_indices(tmp_path):
         (tmp_path / f"{name}.csv").write_text("level,valve\n" + rows)
     np.savez(tmp_path / "log.npz", obs=level, actions=level > 6, action_names=["open", "shut"])
     models = [fit("words.csv", ["valve"]), fit("indices.csv", ["valve"]), fit("log.npz")]
-    assert [m.spec.action_names[1] for m in models] == ["valve=shut", "a1", "shut"]
+    assert [m.spec.action_names[1] for m in models] == ["shut", "a1", "shut"]
     assert all((m([6]), m([7]), m.held_out.agreement) == (0, 1, 1) for m in models)
+    reordered = fit("words.csv", ["valve"], ["shut", "ajar", "open"])
+    assert (reordered([6]), reordered([7])) == (2, 0)
+    with pytest.raises(ox.OrcaidError, match="'open' is not among action_names"):
+        fit("words.csv", ["valve"], ["Open", "shut"])
     with pytest.raises(ox.OrcaidError, match=r"whole number .* row 7 \(from 0\) has 1.5"):
         fit("bad.csv", ["valve"])

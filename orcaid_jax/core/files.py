@@ -82,11 +82,15 @@ class _Arrays(Mapping[str, np.ndarray]):
 
 
 def optional_import(module: str, extra: str) -> ModuleType:
+    # Some libraries print when imported, and standard output is for results. JaxMARL also resets
+    # both streams to the original ones.
+    original, sys.__stdout__ = sys.__stdout__, sys.__stderr__  # type: ignore[misc]
     try:
-        # Some libraries print when imported, and standard output is for results.
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), contextlib.redirect_stderr(sys.stderr):
             return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise OrcaidError(
             f"{error.name} is not installed; install orcaid_jax with its [{extra}] extra"
         ) from error
+    finally:
+        sys.__stdout__ = original  # type: ignore[misc]

@@ -132,12 +132,12 @@ def _act_on_rows(
 
 
 def _as_values(xp: Any, action: Any, obs: Any, spec: Spec, role: str) -> Any:
-    width = len(spec.actions)
+    width, is_tuple = len(spec.actions), isinstance(action, tuple)
     try:
         action = xp.asarray(action, np.float32) if action is not None else None
     except (TypeError, ValueError):
         action = None
-    if action is None:
+    if action is None or (spec.discrete and is_tuple):
         raise OrcaidError(f"the {role} must return the action alone, as an array of numbers")
     if spec.discrete and action.size in (1, width):
         return _as_scores(xp, action.ravel(), spec.legal(obs))

@@ -50,10 +50,10 @@ class Spec:
             )
         if self.discrete and np.isfinite(self.action_bounds).any():
             raise OrcaidError("discrete actions have no bounds")
-        if self.masked and not (self.discrete and len(self.features) > len(self.actions)):
-            raise OrcaidError(
-                "a mask needs discrete actions, and a flag for each after the features"
-            )
+        if self.masked and not (self.discrete and self.observed > 0):
+            raise OrcaidError("a mask needs discrete actions, and other features before its flags")
+        if self.masked and self.feature_names[self.observed :] != self._flag_names:
+            raise OrcaidError(f"with a mask, the features must end with {list(self._flag_names)}")
         if flags := self.excluded & set(self.feature_names[self.observed :]):
             raise OrcaidError(
                 f"{min(flags)!r} says if an action is legal, so it cannot be excluded"
@@ -62,11 +62,15 @@ class Spec:
             raise OrcaidError("every feature is excluded; leave at least one for the rules")
 
     def with_mask(self) -> "Spec":
-        flags = (Variable(f"can_{name}", 0, 1, True) for name in self.action_names)
+        flags = (Variable(name, 0, 1, True) for name in self._flag_names)
         return replace(self, features=(*self.features, *flags), masked=True)
 
     def without_mask(self) -> "Spec":
         return replace(self, features=self.features[: self.observed], masked=False)
+
+    @property
+    def _flag_names(self) -> tuple[str, ...]:
+        return tuple(f"can_{name}" for name in self.action_names)
 
     @property
     def observed(self) -> int:

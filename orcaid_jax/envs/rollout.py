@@ -141,10 +141,11 @@ def _on_host(
         log.obs[:, time][acting], log.alive[:, time] = obs[acting], acting
         going = acting.any(axis=1)
         for lane in np.flatnonzero(going).tolist():
-            states[lane], obs[lane], gain, done, alive, log.wins[lane] = advance(
+            states[lane], obs[lane], gain, done, alive, won = advance(
                 env, states[lane], actions[lane]
             )
             reward[lane], living[lane] = np.asarray(gain).item(), False if done else alive
+            log.wins[lane] |= bool(won)
         returns[going] += reward[going]
         status = _fault(
             np,

@@ -23,8 +23,8 @@ from orcaid_jax.numerics.sampling import sample_rows
 _SCORED_STEPS = 16_000
 _SCORED_EPISODES = 16, 128
 # Rules that name one action each vary far more in return, at equal fidelity. They play this many
-# times as long, so that the choice among them is no lottery.
-_FREE_CHOICE_FACTOR = 4
+# times as long, so that the choice among them is no lottery. Steps on the host cost far more.
+_FREE_CHOICE_FACTOR, _HOST_FACTOR = 4, 2
 # Bounds a match that is to fill its sample where episodes end almost at once.
 _MAX_BATCHES = 256
 
@@ -42,7 +42,8 @@ class Batching(NamedTuple):
         batch = episodes or min(max(_SCORED_STEPS // (env.horizon * env.agents), fewest), most)
         factor = _FREE_CHOICE_FACTOR if env.spec.free_choice else 1
         most_scored = 1 if episodes else factor * most // batch
-        return cls(batch, most_scored, sets, factor * _SCORED_STEPS, states)
+        steps = _SCORED_STEPS * (factor if env.lanes is None else min(factor, _HOST_FACTOR))
+        return cls(batch, most_scored, sets, steps, states)
 
 
 class Match(NamedTuple):
@@ -61,7 +62,7 @@ class Visit(NamedTuple):
     origins: Int[Array, "N"]  # the episode that each comes from, counted through all batches
     returns: Float[Array, "batches E"]
     wins: Bool[Array, "batches E"]
-    played: Int[Array, ""]  # how many batches count
+    batches: Int[Array, ""]  # that count
     steps: Int[Array, ""]
     ended_early: Bool[Array, ""]  # some episode did
     status: Int[Array, ""]
@@ -75,8 +76,8 @@ class Visit(NamedTuple):
 
     def mean(self, values: Float[Array, "batches E"]) -> Float[Array, ""]:
         """The mean over the episodes that count."""
-        counts = (jnp.arange(len(values)) < self.played)[:, None]
-        return divide(values.sum(where=counts, dtype=jnp.float32), self.played * values.shape[1])
+        counts = (jnp.arange(len(values)) < self.batches)[:, None]
+        return divide(values.sum(where=counts, dtype=jnp.float32), self.batches * values.shape[1])
 
 
 def collect(
@@ -99,7 +100,7 @@ def _play(
     def wanted(carry: tuple[Array, Visit]) -> Array:
         batch, visit = carry
         short = (visit.steps < batching.states) & (batch < _MAX_BATCHES) & match.fills
-        return (short | (batch < visit.played)) & (visit.status == 0)
+        return (short | (batch < visit.batches)) & (visit.status == 0)
 
     def play(carry: tuple[Array, Visit]) -> tuple[Array, Visit]:
         batch, visit = carry
@@ -108,11 +109,11 @@ def _play(
         # brings it nearer to the steps wanted.
         nearer = visit.steps * (2 * batch + 1) <= batching.steps * 2 * batch
         grows = (match.slot == 0) & nearer & (batch < batching.most_scored)
-        visit = visit._replace(played=jnp.where(grows, (batch + 1) * batching.sets, visit.played))
+        visit = visit._replace(batches=jnp.where(grows, (batch + 1) * batching.sets, visit.batches))
         episodes = rollout(keys[1:], env, model, teacher, match.teacher_share)
         return batch + 1, _record(keys[0], visit, episodes, batch)
 
-    start = jnp.int32(0), Visit.empty(batching, env.spec)._replace(played=jnp.int32(match.batches))
+    start = jnp.int32(0), Visit.empty(batching, env.spec)._replace(batches=jnp.int32(match.batches))
     loop = jax.lax.while_loop if runs_on_device(env, teacher) else _while_on_host
     _, visit = loop(wanted, play, start)
     states, status = label(teacher, visit.states, env.spec)
@@ -140,7 +141,7 @@ def _record(key: PRNGKeyArray, visit: Visit, episodes: Episodes, batch: Array) -
         visit.origins.at[visit.states.count + jnp.arange(len(rows))].set(origins, mode="drop"),
         visit.returns.at[batch].set(episodes.returns, mode="drop"),
         visit.wins.at[batch].set(episodes.wins, mode="drop"),
-        visit.played,
+        visit.batches,
         visit.steps + alive.sum(dtype=jnp.int32),
         visit.ended_early | ~alive.all(),
         episodes.status,

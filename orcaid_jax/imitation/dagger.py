@@ -68,7 +68,8 @@ class Dagger:
 
     def matches(self, memory: Any, number: Int[Array, ""], all_sets: Int[Array, ""]) -> list[Match]:
         beta = jnp.where(number == 0, 1, jnp.float32(self.decay) ** number)
-        return [Match(number, beta, jnp.int32(0), number < self.rounds)]
+        # Slot 0 would ask for the teacher's whole round. No model acts while beta is 1.
+        return [Match(jnp.maximum(number, 1), beta, jnp.int32(0), number < self.rounds)]
 
     def plan(
         self, key: PRNGKeyArray, memory: Any, evidence: Evidence, student: Student
@@ -95,6 +96,7 @@ class Viper(Dagger):
     That is the gap between the teacher's highest and lowest score of a legal action: in Q-values,
     or in logits, where it equals the gap in log-probabilities. The paper resamples by these
     weights. As there, the student plays alone after the first round, unless `decay` is set.
+    A teacher that gives only its action's index makes all weights equal.
     """
 
     decay: Float[ArrayLike, ""] = 0.0

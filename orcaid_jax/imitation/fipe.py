@@ -71,7 +71,7 @@ class Fipe(Dagger):
         def score(both: tuple[Fitted, Visit]) -> Float[Array, ""]:
             policy, heat = both
             return jax.lax.cond(
-                heat.played > 0,
+                heat.batches > 0,
                 lambda: heat.mean(heat.returns) - price * action_error(policy, heat.states),
                 lambda: jnp.float32(-jnp.inf),
             )

@@ -119,7 +119,7 @@ def _matches(
     episode_key: PRNGKeyArray, key: PRNGKeyArray, method: Method, state: _State, number: Array
 ) -> tuple[PRNGKeyArray, Match]:
     """The scored match, from the same starts in every round, and the method's, from new ones."""
-    all_sets, first = state.teacher.played, number == 0
+    all_sets, first = state.teacher.batches, number == 0
     batches = ~state.finished * jnp.where(state.replaying, all_sets, all_sets // method.sets)
     matches = [Match(state.slot, jnp.float32(first), batches, first)]
     for wanted in method.matches(state.memory, number, all_sets):

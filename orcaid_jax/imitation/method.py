@@ -1,6 +1,6 @@
 """What the loop asks of a method, and the noisy states that methods ask the teacher about."""
 
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,6 @@ class Lesson(NamedTuple):
     finished: Bool[Array, ""]
 
 
-@runtime_checkable
 class Method(Protocol):
     """A pytree of settings that says which data is kept and which model wins."""
 

@@ -13,7 +13,7 @@ from orcaid_jax.core.dataset import MAX_ROWS, Dataset
 from orcaid_jax.core.errors import OrcaidError, Status, failure
 from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import is_traced
-from orcaid_jax.core.spec import MAX_WIDTH, Bounds, Spec, variables
+from orcaid_jax.core.spec import MAX_WIDTH, Bounds, Spec, choices, variables
 from orcaid_jax.core.student import Stage, Student
 from orcaid_jax.numerics.moments import divide
 
@@ -30,6 +30,8 @@ def as_dataset(
     action_bounds: Bounds,
     discrete: bool,
 ) -> tuple[Dataset, Spec]:
+    if discrete and not is_traced(actions) and np.asarray(actions).dtype.kind == "U":
+        actions, action_names = _numbered(np.asarray(actions), action_names)
     obs, actions = _as_table("obs", obs), _as_table("actions", actions)
     if len(obs) != len(actions):
         raise OrcaidError(
@@ -53,6 +55,15 @@ def fit_once(key: PRNGKeyArray, data: Dataset, student: Student, blank: Fitted) 
     data = replace(data, weight=_bounded_leverage(data.obs))
     start = replace(blank, status=failure(~finite, Status.DATA))
     return student.fit(key, data, start, Stage(0, student.max_depth, student.max_size, _RIVALS))
+
+
+def _numbered(words: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
+    """Each word's place among the names, which by default are the words in sorted order."""
+    distinct, places = np.unique(words, return_inverse=True)
+    names = distinct.tolist() if names is None else list(names)
+    if unknown := [word for word in distinct.tolist() if word not in names]:
+        raise OrcaidError(f"the action {unknown[0]!r} is not among action_names; {choices(names)}")
+    return np.array([names.index(word) for word in distinct])[places].reshape(words.shape), names
 
 
 def _one_hot(indices: Float[Array, "N"], count: int | None) -> Float[Array, "N A"]:

@@ -44,7 +44,7 @@ def score(policy: Fitted, own: Visit, teacher: Visit) -> Round:
         size=policy.size,
         mean_return=own.mean(own.returns),
         teacher_return=own.mean(teacher.returns),
-        standard_error=jnp.sqrt(divide(spread, own.played * gaps.shape[1] - 1)),
+        standard_error=jnp.sqrt(divide(spread, own.batches * gaps.shape[1] - 1)),
         error_on_teacher_states=teacher_error,
         error_on_own_states=action_error(policy, own.states),
         fidelity=1 - teacher_error / variance,

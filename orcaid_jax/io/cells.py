@@ -53,6 +53,12 @@ class Column:
             for key, code in codes
         }
 
+    def as_choices(self) -> Columns:
+        """For a discrete action: its words as they are, or its indices."""
+        if self.categories.keys() <= _TRUTH.keys():
+            return self.finish()
+        return {self.name: np.array([*self.categories.values()])[np.concatenate(self.chunks)]}
+
     def _numbers(self, rows: Sequence[int], cells: Sequence[str]) -> np.ndarray:
         text = "\0".join(cells)
         for mark in ".,":

@@ -59,11 +59,11 @@ def _table(
     if not count:
         raise OrcaidError("it has no rows under its header")
     check_decimal_marks(list(columns.values()), delimiter)
-    first, second = (
-        {name: values for i in part for name, values in columns[named[i]].finish().items()}
-        for part in (features, chosen)
+    finish = Column.finish if numeric else Column.as_choices
+    return (
+        {name: values for i in features for name, values in columns[named[i]].finish().items()},
+        {name: values for i in chosen for name, values in finish(columns[named[i]]).items()},
     )
-    return first, second
 
 
 def _header(rows: Iterator[Row], actions: list[str]) -> tuple[list[str], Iterator[Row]]:

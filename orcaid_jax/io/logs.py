@@ -84,13 +84,14 @@ def _read_npz(
     rows = np.shape(columns[chosen[0]][1])[:1] or (1,)
     check_shape(rows[0], len(features) + len(chosen))
     first, second = (
-        {columns[i][0]: _checked(*columns[i], rows) for i in part} for part in (features, chosen)
+        {columns[i][0]: _checked(*columns[i], rows, words) for i in part}
+        for part, words in ((features, False), (chosen, discrete and len(chosen) == 1))
     )
     return first, second
 
 
 def _index_names(path: PathLike) -> list[str] | None:
-    """Where one column holds the indices of discrete actions, only an .npz file can name them."""
+    """Where one column holds discrete actions, only an .npz file can list their names."""
     if Path(path).suffix.lower() != ".npz":
         return None
     with npz_arrays(Path(path), _MAX_BYTES) as arrays:
@@ -106,7 +107,9 @@ def _split(arrays: Mapping[str, np.ndarray], key: str, kind: str) -> list[tuple[
     return [(variable.name, column) for variable, column in zip(named, columns, strict=True)]
 
 
-def _checked(name: str, column: np.ndarray, shape: tuple[int, ...]) -> Float[np.ndarray, "N"]:
+def _checked(name: str, column: np.ndarray, shape: tuple[int, ...], words: bool) -> np.ndarray:
+    if words and column.dtype.kind == "U" and column.shape == shape:
+        return column
     if column.dtype.kind not in "fiub" or column.shape != shape:
         raise OrcaidError(
             f"{name!r} holds {column.dtype} of shape {column.shape}, where a number for each of "

@@ -36,7 +36,7 @@ class _Rule(Part):
     when: Annotated[list[list[str]], Field(min_length=1, max_length=_MAX_ENTRIES)]
     then: Annotated[
         Annotated[dict[str, _Head], Tag("<heads>")] | Annotated[str, Tag("<action>")],
-        Discriminator(lambda then: "<action>" if isinstance(then, str) else "<heads>"),
+        Discriminator(lambda then: "<heads>" if isinstance(then, dict | None) else "<action>"),
     ]
 
 
@@ -123,6 +123,8 @@ def _heads(rule: _Rule, spec: Spec, at: str) -> dict[str, _Head]:
         isinstance(rule.then, str) or set(rule.then) != set(spec.action_names)
     ):
         raise OrcaidError(f"at {at}: expected the actions {list(spec.action_names)}")
+    if not rule.then:
+        raise OrcaidError(f"at {at}: name an action, or give scores")
     given = {rule.then: _Head(offset=1)} if isinstance(rule.then, str) else rule.then
     heads = zip(spec.action_names, dense(given, spec.action_names, "action", at), strict=True)
     return {f"{at}.{name}": head or _Head() for name, head in heads}

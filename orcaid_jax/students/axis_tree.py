@@ -1,7 +1,7 @@
 """CART: a tree that tests one feature at a time, with constant leaves."""
 
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from orcaid_jax.numerics.moments import divide, mean_and_std
 from orcaid_jax.numerics.sampling import sample_of
 from orcaid_jax.students.constant_heads import mean_actions, pruned, ranked_actions
 
-_EDGE_ROWS, _MAX_BINS = 2048, 4096
+_EDGE_ROWS, _MAX_BINS, _ZOOMS = 2048, 4096, 3
 # A cut may lie this share of the gap between two values from its middle, to have fewer digits.
 _LEEWAY = 0.45
 # Of the deviation of a continuous action.
@@ -31,14 +31,14 @@ _NO_GAIN = 1e-7
 class AxisTree:
     """Greedy splits by Gini impurity or squared error, and pruning by cost-complexity.
 
-    Where a task has masks, a leaf ranks the actions by how often the teacher chose them there.
+    Where a task has masks, a leaf ranks the actions by how often each was chosen where legal.
 
     Attributes:
         max_size: The size that the rules never exceed.
         max_depth: The most splits above a leaf, from 0 to 8.
         min_samples: The fewest rows on each side of a split.
-        bins: The most groups of a feature's values that cuts can part. With as many as there are
-            distinct values, the search is exact.
+        bins: Features are compared by cuts between this many groups of their values. The winner's
+            cut is then refined. With as many as there are distinct values, the search is exact.
     """
 
     max_size: Float[ArrayLike, ""] | None = None
@@ -48,7 +48,7 @@ class AxisTree:
 
     def checked(self, spec: Spec) -> Self:
         check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
-        check_count("bins", self.bins, 2, _MAX_BINS)
+        check_count("bins", self.bins, 8, _MAX_BINS)
         min_samples = as_scalar("min_samples", self.min_samples, 1)
         return replace(self, max_size=checked_size(self.max_size, spec), min_samples=min_samples)
 
@@ -81,45 +81,79 @@ class AxisTree:
             (data.obs.T, edges),
         )
         node, rows = jnp.zeros(len(data.weight), jnp.int32), jnp.arange(len(data.weight))
+        real = data.weight > 0
+        columns = jnp.column_stack([real, data.weight, data.target * data.weight[:, None]])
         for level in range(tree.depth):
-            gains, cuts = self._best_cuts(bins, node, 2**level, data)
+            search = _Search(columns, node, 2**level, self.bins, jnp.asarray(self.min_samples))
+            gains, cuts = jax.lax.map(search.best_cuts, bins)
             feature = jnp.argmax(gains, axis=0)
-            splits = (gains.max(axis=0) > _NO_GAIN) & (level < jnp.int32(depth))
             cut = jnp.take_along_axis(cuts, feature[None], axis=0)[0]
-            values, right = data.obs[rows, feature[node]], bins[feature[node], rows] > cut[node]
-            threshold = _between(values, right, node, data.weight > 0, 2**level)
+            values, beyond = data.obs[rows, feature[node]], bins[feature[node], rows] - cut[node]
+            gain, right = search.zoomed(values, gains.max(axis=0), beyond)
+            splits = (gain > _NO_GAIN) & (level < jnp.int32(depth))
+            threshold = _middle(search.greatest(values, ~right), -search.greatest(-values, right))
             weights = jax.nn.one_hot(feature, len(bins), dtype=jnp.float32) * splits[:, None]
+            nodes = level_nodes(level)
             tree = replace(
                 tree,
-                weights=tree.weights.at[level_nodes(level)].set(weights),
-                thresholds=tree.thresholds.at[level_nodes(level)].set(
-                    jnp.where(splits, threshold, 0)
-                ),
+                weights=tree.weights.at[nodes].set(weights),
+                thresholds=tree.thresholds.at[nodes].set(jnp.where(splits, threshold, 0)),
             )
             node = 2 * node + (right & splits[node])
         return tree
 
-    def _best_cuts(
-        self, bins: Int[Array, "F N"], node: Int[Array, "N"], nodes: int, data: Dataset
-    ) -> tuple[Float[Array, "F nodes"], Int[Array, "F nodes"]]:
-        """For each feature and node, the greatest fall in squared error, and the last left bin."""
-        weighted = data.target * data.weight[:, None]
-        columns = jnp.column_stack([data.weight > 0, data.weight, weighted])
+
+class _Search(NamedTuple):
+    """For the cuts of all nodes of one level."""
+
+    columns: Float[Array, "N 2+A"]  # 1 for a real row, its weight, and its weighted targets
+    node: Int[Array, "N"]
+    nodes: int
+    bins: int
+    min_samples: Float[Array, ""]
+
+    def best_cuts(self, bins: Int[Array, "N"]) -> tuple[Float[Array, "G"], Int[Array, "G"]]:
+        """For each node, the greatest fall in squared error, and the last bin on its left."""
 
         def explained(side: Float[Array, "*N 2+A"]) -> Float[Array, "*N"]:
             return divide(jnp.sum(side[..., 2:] ** 2, axis=-1), side[..., 1])
 
-        def of_feature(own_bins: Int[Array, "N"]) -> tuple[Array, Array]:
-            cells = jax.ops.segment_sum(columns, own_bins * nodes + node, self.bins * nodes)
-            cells = cells.reshape(self.bins, nodes, -1)
-            # Each side has its own sum: as a difference, a light side would be all rounding.
-            left, right = (_running_sum(cells, reverse) for reverse in (False, True))
-            gain = explained(left[:-1]) + explained(right[1:]) - explained(right[0])
-            enough = jnp.minimum(left[:-1, :, 0], right[1:, :, 0]) >= self.min_samples
-            gain = jnp.where(enough, gain, 0)
-            return gain.max(axis=0), gain.argmax(axis=0)
+        cell = bins * self.nodes + self.node
+        cells = jax.ops.segment_sum(self.columns, cell, self.bins * self.nodes)
+        cells = cells.reshape(self.bins, self.nodes, -1)
+        # Each side has its own sum: as a difference, a light side would be all rounding.
+        left, right = (_running_sum(cells, reverse) for reverse in (False, True))
+        gain = explained(left[:-1]) + explained(right[1:]) - explained(right[0])
+        enough = jnp.minimum(left[:-1, :, 0], right[1:, :, 0]) >= self.min_samples
+        gain = jnp.where(enough, gain, 0)
+        return gain.max(axis=0), gain.argmax(axis=0).astype(jnp.int32)
 
-        return jax.lax.map(of_feature, bins)
+    def zoomed(
+        self, values: Float[Array, "N"], gain: Float[Array, "G"], beyond: Int[Array, "N"]
+    ) -> tuple[Float[Array, "G"], Bool[Array, "N"]]:
+        """Search the two bins beside each cut more finely. Gives the gain, and who goes right.
+
+        `beyond` counts each row's bin from the last one on the left.
+        """
+
+        def zoom(_: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+            gain, beyond = best
+            near = (beyond == 0) | (beyond == 1)
+            low, high = (sign * self.greatest(sign * values, near)[self.node] for sign in (-1, 1))
+            place = jnp.floor(1 + (self.bins - 3) * divide(values - low, high - low))
+            bins = jnp.clip(place, 0, self.bins - 1).astype(jnp.int32)
+            finer, cut = self.best_cuts(bins)
+            better = finer >= gain * (1 - 1e-5)  # the same cut again, but for rounding, counts
+            return jnp.maximum(finer, gain), jnp.where(
+                better[self.node], bins - cut[self.node], beyond
+            )
+
+        gain, beyond = jax.lax.fori_loop(0, _ZOOMS, zoom, (gain, beyond))
+        return gain, beyond > 0
+
+    def greatest(self, values: Float[Array, "N"], among: Bool[Array, "N"]) -> Float[Array, "G"]:
+        counted = jnp.where(among & (self.columns[:, 0] > 0), values, -jnp.inf)
+        return jax.ops.segment_max(counted, self.node, self.nodes)
 
 
 def _running_sum(cells: Float[Array, "bins *D"], reverse: bool) -> Float[Array, "bins *D"]:
@@ -139,20 +173,6 @@ def _edges(sample: Dataset, bins: int) -> Float[Array, "F bins-1"]:
         return _middle(distinct[above - 1], distinct[above])
 
     return jax.lax.map(of_feature, sample.obs.T)
-
-
-def _between(
-    values: Float[Array, "N"],
-    right: Bool[Array, "N"],
-    node: Int[Array, "N"],
-    real: Bool[Array, "N"],
-    nodes: int,
-) -> Float[Array, "nodes"]:
-    """Each node's threshold, in the gap that its own rows leave."""
-    below = jax.ops.segment_max(jnp.where(real & ~right, values, -jnp.inf), node, nodes)
-    return _middle(
-        below, jax.ops.segment_min(jnp.where(real & right, values, jnp.inf), node, nodes)
-    )
 
 
 def _middle(below: Float[Array, "*N"], above: Float[Array, "*N"]) -> Float[Array, "*N"]:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide
 from orcaid_jax.students.pruning import bypass, for_every_node, lowest_price, plan
@@ -23,12 +22,31 @@ class Heads(NamedTuple):
 
 
 def ranked_actions(tree: Tree, data: Dataset) -> Heads:
-    """The commonest choice. Where it may be illegal, all that occur, scored by their rank."""
-    chosen = jnp.maximum(data.target, 0) * data.weight[:, None]
-    mass = for_every_node(
-        jax.ops.segment_sum(chosen, tree.leaf(data.obs), len(tree.region)), jnp.add
+    """The commonest choice or, with masks, a ranking by how often each is chosen where legal."""
+    leaf = tree.leaf(data.obs)
+
+    def by_node(flags: Bool[Array, "N A"]) -> Float[Array, "S+L A"]:
+        leaves = jax.ops.segment_sum(flags * data.weight[:, None], leaf, len(tree.region))
+        return for_every_node(leaves, jnp.add)
+
+    chosen = by_node(data.target > 0)
+    if not tree.spec.masked:
+        best = jax.nn.one_hot(chosen.argmax(axis=1), chosen.shape[1], dtype=jnp.float32)
+        return Heads(best, -chosen.max(axis=1))
+    place = jnp.argsort(jnp.argsort(-divide(chosen, by_node(data.target >= 0)), axis=1), axis=1)
+    # The ranking ends with the first action that was always legal.
+    last = place.min(axis=1, where=by_node(data.target < 0) == 0, initial=place.shape[1])
+    ranked = jnp.minimum(last + 1, jnp.sum(chosen > 0, axis=1))
+    ranks = jnp.float32(jnp.maximum(ranked[:, None] - place, 0))
+
+    def add_level(level: Array, errors: Array) -> Array:
+        node = tree.ancestor(leaf, level)
+        taken = jnp.where(data.target >= 0, ranks[node], -1).argmax(axis=1)
+        return errors.at[node].add(data.weight * (taken != data.target.argmax(axis=1)))
+
+    return Heads(
+        ranks, jax.lax.fori_loop(0, tree.depth + 1, add_level, jnp.zeros_like(ranks[:, 0]))
     )
-    return Heads(_ranks(mass, tree.spec), -mass.max(axis=1))
 
 
 def mean_actions(tree: Tree, data: Dataset) -> Heads:
@@ -63,9 +81,3 @@ def pruned(
 
     price = 0 if size is None else lowest_price(lambda price: at(price).size <= size)
     return at(jnp.maximum(price, least_price))
-
-
-def _ranks(mass: Float[Array, "S+L A"], spec: Spec) -> Float[Array, "S+L A"]:
-    place = jnp.argsort(jnp.argsort(-mass, axis=1), axis=1)
-    ranked = jnp.sum(mass > 0, axis=1, keepdims=True) if spec.masked else 1
-    return jnp.float32(jnp.maximum(ranked - place, 0))

@@ -15,13 +15,15 @@ from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import NoRules, Stage
 from orcaid_jax.numerics.moments import divide, extent, matmul
-from orcaid_jax.numerics.sampling import sample_of
+from orcaid_jax.numerics.sampling import sample_within
 
 MAX_NEIGHBOURS = 100
 _MAX_NUMBERS = 8_000_000  # so that any model fits in a file that loads
 _DEFAULT_ROWS, _BLOCK_ROWS = 30_000, 2048
 # Rows with less than this share of the greatest weight, such as a log's strays, set no range.
 _STRAY_WEIGHT = 1e-3
+# A matrix product is faster, but among so few features neighbours are nearer than it resolves.
+_FEW_FEATURES = 32
 
 
 class Nearest(NamedTuple):
@@ -71,18 +73,15 @@ class Neighbours(Fitted):
 
     def _nearest(self, obs: Float[Array, "F"]) -> tuple[Int[Array, "k"], Float[Array, "k"]]:
         """In blocks up to the last stored state, to bound memory and to skip padding."""
-        query, size = (obs - self.centre) * self.scale, min(len(self.weights), _BLOCK_ROWS)
+        size = min(len(self.weights), _BLOCK_ROWS)
 
         def search(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
             start = jnp.minimum(block * size, len(self.weights) - size)
             rows = start + jnp.arange(size, dtype=jnp.int32)
             points = jax.lax.dynamic_slice_in_dim(self.states, start, size, axis=1)
-            points = (points - self.centre[:, None]) * self.scale[:, None]
             counts = (self.weights[rows] > 0) & (rows >= block * size)
-            lengths = jnp.where(counts, jnp.sum(points**2, axis=0), jnp.inf)
-            closeness, places = jax.lax.top_k(
-                2 * matmul(query, points) - lengths, min(self.k, size)
-            )
+            closeness = jnp.where(counts, self._closeness(obs, points), -jnp.inf)
+            closeness, places = jax.lax.top_k(closeness, min(self.k, size))
             closeness, kept = jax.lax.top_k(jnp.append(best[0], closeness), self.k)
             return closeness, jnp.append(best[1], rows[places])[kept]
 
@@ -91,6 +90,13 @@ class Neighbours(Fitted):
         closeness, rows = jax.lax.fori_loop(jnp.int32(0), blocks, search, none)
         weights = jnp.where(closeness > -jnp.inf, self.weights[rows], 0)
         return rows, weights / weights.sum()
+
+    def _closeness(self, obs: Float[Array, "F"], points: Float[Array, "F N"]) -> Float[Array, "N"]:
+        """Minus the squared distance, but for a term that all points share."""
+        if len(obs) <= _FEW_FEATURES:
+            return -jnp.sum(((points - obs[:, None]) * self.scale[:, None]) ** 2, axis=0)
+        points = (points - self.centre[:, None]) * self.scale[:, None]
+        return 2 * matmul((obs - self.centre) * self.scale, points) - jnp.sum(points**2, axis=0)
 
 
 @pytree
@@ -130,7 +136,9 @@ class Knn(NoRules):
 
     def fit(self, key: PRNGKeyArray, data: Dataset, start: Neighbours, stage: Stage) -> Neighbours:
         rows = len(start.weights)
-        kept = Dataset.empty(rows, start.spec).append(sample_of(key, data, rows)).marked(start.spec)
+        sample, counts = sample_within(key, data, data.weight > 0, rows)
+        sample = replace(sample, weight=divide(sample.weight, counts))
+        kept = Dataset.empty(rows, start.spec).append(sample).marked(start.spec)
         low, high = extent(kept.obs, kept.weight > _STRAY_WEIGHT * kept.weight.max())
         return replace(
             start,

@@ -97,8 +97,8 @@ class Svm(NoRules):
 
         penalty = 1 / (2 * self.cost * jnp.maximum(data.count, 1))
         planes = _minimise(rows, share, misses, penalty, start.offsets.size, self.steps) * unit
-        weights = divide(planes[:-1].T, spread)
-        return replace(start, weights=weights, offsets=planes[-1] + middle, centre=centre)
+        weights, offsets = map(jnp.float32, (divide(planes[:-1].T, spread), planes[-1] + middle))
+        return replace(start, weights=weights, offsets=offsets, centre=centre)
 
 
 def _minimise(
@@ -126,5 +126,5 @@ def _minimise(
         updates, state = solver.update(grad, state, white, value=value, grad=grad, value_fn=loss)
         return white + updates, state
 
-    zeros = jnp.zeros((rows.shape[1], actions), jnp.float32)
+    zeros = jnp.zeros((rows.shape[1], actions))  # optax's line search needs the default type
     return matmul(whiten, jax.lax.fori_loop(0, steps, step, (zeros, solver.init(zeros)))[0])

@@ -49,8 +49,10 @@ def adopt(agent: Any, env: Env, role: str) -> Actor:
     views: list[Callable[[Any], Any]]
     views = [env.layout.unflatten] if env.layout and env.layout.is_dict else []
     views += [operator.itemgetter(slice(end)) for end in sorted({spec.observed, len(flat)})]
-    working = (view for view in views if _works(functools.partial(act, view, 0), flat))
-    view = next(working, views[0]) if len(views) > 1 else views[0]
+    working = [v for v in views if len(views) > 1 and _works(functools.partial(act, v, 0), flat)]
+    view = (working or views)[0]
+    if spec.masked and not mask_name and working == views[-2:]:
+        _check_blind_to_flags([functools.partial(act, v, 0) for v in working], spec, role)
     if key_name and _works(functools.partial(act, view, 0), flat):
         _check_deterministic(lambda seed: act(view, seed, flat), role)
     plain = (len(views) == 1 and not key_name) or not callable(agent)
@@ -98,6 +100,19 @@ def _works(act: Any, obs: Any) -> bool:
     except Exception:  # a real fault recurs, and is then reported
         return False
     return True
+
+
+def _check_blind_to_flags(acts: list[Callable[[Any], Any]], spec: Spec, role: str) -> None:
+    """It works with the flags and without. Either may be meant, so both must come to the same."""
+    rows = np.random.default_rng(0).uniform(-1, 1, (16, len(spec.features))).astype(np.float32)
+    rows[:, spec.observed :] = rows[:, spec.observed :] > -0.5
+    with jax.ensure_compile_time_eval():
+        first, second = ([act(row) for row in rows] for act in acts)
+    if not is_traced(first) and not all(map(np.array_equal, first, second)):
+        raise OrcaidError(
+            f"the {role} acts differently with and without the flags of legal actions at the end "
+            "of its observation; give it two arguments, as in lambda obs, legal: ..."
+        )
 
 
 def _check_deterministic(act: Callable[[int], Any], role: str) -> None:

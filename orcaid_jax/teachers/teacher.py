@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import GIB
+from orcaid_jax.core.model import NO_ACTION
 from orcaid_jax.core.pytree import pytree, static
 
 MAX_BYTES = GIB
@@ -52,7 +53,11 @@ class Teacher:
         outputs = self.outputs(obs)
         if outputs.dtype.kind != "f" or not (self.discrete or legal is not None):
             return outputs
-        return (outputs if legal is None else jnp.where(legal, outputs, -np.inf)).argmax(axis=-1)
+        allowed = np.ones(outputs.shape, bool) if legal is None else jnp.asarray(legal) > 0
+        if allowed.shape != outputs.shape:
+            raise OrcaidError(f"legal needs a flag for each of {outputs.shape[-1]} actions")
+        usable = allowed.any(axis=-1) & ~jnp.isnan(outputs).any(axis=-1)
+        return jnp.where(usable, jnp.where(allowed, outputs, -np.inf).argmax(axis=-1), NO_ACTION)
 
     def outputs(self, obs: Float[ArrayLike, "F"]) -> Any:
         """The action or, if the network has them, the Q-values or logits of discrete ones."""
