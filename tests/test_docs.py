@@ -22,6 +22,14 @@ def test_the_readme_code_runs(tmp_path, monkeypatch, capsys):
     assert -2 <= runpy.run_path("policy.py")["act"]([1, 0, 0])[0] <= 2
 
 
+@pytest.mark.slow
+def test_the_discrete_example_runs(capsys):
+    page = (ROOT / "docs" / "discrete.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {"jax": jax, "ox": ox})
+    assert ox.simplify(names["run"]).size <= 200
+    assert float(re.search(r"win rate +([\d.]+)%", capsys.readouterr().out)[1]) > 40
+
+
 TEACHER_EXAMPLES = re.findall(
     r"```python\n(import .*?)```", (ROOT / "docs" / "teachers.md").read_text(), re.DOTALL
 )
