@@ -96,7 +96,7 @@ def test_the_report_has_wins_consistency_and_phi():
 
     places = np.random.default_rng(0).uniform(-1, 1, (9000, 2))
     legal = np.arange(9000)[:, None] % 4 != np.arange(3)
-    agree = np.mean(jax.vmap(best_legal)(places, legal) == legal.argmax(axis=1))
+    agree = np.mean(np.asarray(jax.vmap(best_legal)(places, legal)) == legal.argmax(axis=1))
     assert figures["consistency"] == pytest.approx(agree, abs=0.03)
     phi = (np.clip(own / its.mean(), 0, 1).mean() + figures["consistency"]) / 2
     assert figures["phi"] == pytest.approx(phi, abs=1e-6)

@@ -75,6 +75,9 @@ def make(
 
 
 def _adapter(library: str) -> ModuleType:
+    # Before the import, which would leave 64-bit constants behind.
+    if library == "smax" and jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        raise OrcaidError("SMAX does not run in JAX's 64-bit mode; turn jax_enable_x64 off")
     return optional_import(f"orcaid_jax.envs.{library}_env", library)
 
 

@@ -71,8 +71,6 @@ def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
 
 
 def from_object(simulator: Any, horizon: int | None) -> Env:
-    if jax.config.jax_enable_x64:  # type: ignore[attr-defined]
-        raise OrcaidError("SMAX does not run in JAX's 64-bit mode; turn jax_enable_x64 off")
     if not isinstance(simulator, EnemySMAX):
         raise OrcaidError(
             f"of JaxMARL's tasks only SMAX with an enemy is supported, such as HeuristicEnemySMAX "
