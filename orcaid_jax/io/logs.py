@@ -35,7 +35,7 @@ class Log(NamedTuple):
 
 
 def read_log(
-    path: PathLike, actions: Sequence[str] | None, exclude: Sequence[str], discrete: bool
+    path: PathLike, actions: Sequence[str] | None, exclude: Sequence[str], discrete: bool = False
 ) -> Log:
     actions, exclude = _names("actions", actions), _names("exclude", exclude)
     with reading("log", path):
