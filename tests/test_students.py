@@ -41,9 +41,10 @@ def test_the_axis_tree_is_cart_with_weights_and_padding():
 
 
 def test_the_axis_tree_is_cart_on_continuous_actions():
-    tree = ox.fit(KEY, OBS[:500], SCORES[:500], ox.AxisTree(max_depth=3, bins=512))
-    cart = DecisionTreeRegressor(max_depth=3).fit(OBS[:500], SCORES[:500])
-    np.testing.assert_allclose(act(tree, OBS[:500]), cart.predict(OBS[:500]), atol=1e-3)
+    x, y, units = OBS[:500], StandardScaler().fit_transform(SCORES[:500]), [1, 100, 0.01]
+    tree = ox.fit(KEY, x, y * units, ox.AxisTree(max_depth=3, bins=512))
+    cart = DecisionTreeRegressor(max_depth=3).fit(x, y)
+    np.testing.assert_allclose(act(tree, x) / units, cart.predict(x), atol=1e-3)
 
 
 def test_the_axis_tree_keeps_to_any_size_and_loses_little_to_its_bins():

@@ -59,9 +59,10 @@ class AxisTree:
         spec, weight = start.spec, divide(data.weight, data.weight.sum())
         data = data.marked(spec)
         target = jnp.maximum(data.target, 0) if spec.discrete else data.target
-        # Centred and in one unit for all actions, so that float32 resolves the gains.
+        # Centred, so that float32 resolves the gains. A wide action must not drown a narrow one.
         mean, std = mean_and_std(target, weight)
-        centred = Dataset(data.obs, divide(target - mean, std.max()), weight)
+        unit = std.max() if spec.discrete else std
+        centred = Dataset(data.obs, divide(target - mean, unit), weight)
         tree = self._grown(
             key, replace(self.blank(spec), status=start.status), centred, stage.depth
         )
@@ -69,7 +70,7 @@ class AxisTree:
             heads = ranked_actions(tree, replace(data, weight=weight))
         else:
             heads = mean_actions(tree, centred)
-            offsets = round_within(mean + std.max() * heads.offsets, _HEAD_ROUNDING * std)
+            offsets = round_within(mean + std * heads.offsets, _HEAD_ROUNDING * std)
             heads = heads._replace(offsets=offsets)
         worth = jnp.where(tree.weights != 0, jnp.inf, 0.0)
         return pruned(tree, heads, worth, stage.size, 0.0).tallied(data.obs, weight)
