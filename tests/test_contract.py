@@ -45,7 +45,7 @@ def test_a_team_with_masks(student, method, tmp_path):
     def distill(key, teacher):
         return ox.distill(key, doors(), teacher, STUDENTS[student], METHODS[method])
 
-    run = distill(KEY, pay)
+    run = distill(jax.random.key(0), pay)
     rows = np.hstack([PLACES, LEGAL])
     chosen = act(run.policy, rows)
     assert np.mean(chosen == np.where(LEGAL, PLACES @ PAY, -9).argmax(axis=1)) > 0.8

@@ -80,7 +80,7 @@ def test_without_a_budget_the_curve_is_kept_and_the_smallest_faithful_model_wins
 
 
 def test_new_keys_settings_weights_and_parameters_compile_nothing():
-    distill(two_lines(LINE, LINE))
+    distill(two_lines(LINE, LINE), key=jax.random.key(0))
     student, method = RECIPES["default"]
     student, method = replace(student, max_mse=1, tolerance=0.1), replace(method, noise=0.3)
     with compilations() as compiled:

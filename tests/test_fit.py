@@ -154,7 +154,7 @@ def test_numbers_are_short_and_the_rules_act_as_the_tree_does(student):
 
 
 def test_new_data_keys_and_float_settings_compile_nothing():
-    ox.fit(KEY, states(0), smooth(states(0)), REFINED)
+    ox.fit(jax.random.key(0), states(0), smooth(states(0)), REFINED)
     other = replace(REFINED, max_size=20.0, max_mse=1, min_samples=np.int64(50), tolerance=0.1)
     with compilations() as compiled:
         ox.fit(jax.random.key(1), states(1), linear(states(1)), other)
