@@ -89,7 +89,12 @@ def _is_empty(weights: np.ndarray, thresholds: np.ndarray, clause: Clause) -> bo
     conditions = [condition for condition, _ in sorted(clause)]
     signs = np.array([1.0 if holds else -1.0 for _, holds in sorted(clause)])
     normals, limits = weights[conditions] * signs[:, None], thresholds[conditions] * signs
-    if not clause or np.linalg.matrix_rank(normals) == len(clause):
+    if (np.count_nonzero(normals, axis=1) == 1).all():  # an axis tree's, which need no solver
+        ends = limits / np.abs(normals).sum(axis=1)
+        opposed = np.sign(normals) @ np.sign(normals).T < 0
+        crossed = ends + ends[:, None] < -_GAP * (np.abs(ends) + np.abs(ends[:, None]))
+        return bool(np.any(opposed & crossed))
+    if np.linalg.matrix_rank(normals) == len(clause):
         return False
     # By Farkas' lemma, the clause is empty if some mix of its inequalities reads 0 <= negative.
     mixes_to_zero = np.vstack([normals.T, np.ones(len(clause))])
