@@ -31,6 +31,11 @@ def take(batch: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[index], batch)
 
 
+def stack(entries: list[T]) -> T:
+    """Join pytrees of one structure along a new leading axis."""
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *entries)
+
+
 def put(batch: T, index: Any, entry: T) -> T:
     """Set one place on the leading axis of every array in a pytree."""
     return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), batch, entry)

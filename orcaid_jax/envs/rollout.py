@@ -48,13 +48,11 @@ def rollout(
     if runs_on_device(env, policy, teacher):
         return _on_device(keys, env, policy, teacher, jnp.float32(teacher_share))
     lanes = env.lanes or len(keys)
-    *arrays, statuses = zip(
-        *(
-            _on_host(keys[start : start + lanes], env, policy, teacher, teacher_share)
-            for start in range(0, len(keys), lanes)
-        ),
-        strict=True,
-    )
+    batches = [
+        _on_host(keys[start : start + lanes], env, policy, teacher, teacher_share)
+        for start in range(0, len(keys), lanes)
+    ]
+    *arrays, statuses = zip(*batches, strict=True)
     obs, alive, returns, wins = (jnp.asarray(np.concatenate(parts)) for parts in arrays)
     return Episodes(obs, alive, returns, wins, jnp.int32(next(filter(None, statuses), 0)))
 

@@ -13,7 +13,7 @@ from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.policy import Actor, act_on_rows
-from orcaid_jax.core.pytree import take
+from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.numerics.moments import divide
@@ -91,7 +91,7 @@ def collect(
 
     if runs_on_device(env, teacher):
         return jax.lax.map(play, (keys, matches))
-    return _stacked([play(_take((keys, matches), i)) for i in range(len(keys))])
+    return _stack([play(_take((keys, matches), i)) for i in range(len(keys))])
 
 
 def _play(
@@ -148,12 +148,7 @@ def _record(key: PRNGKeyArray, visit: Visit, episodes: Episodes, batch: Array) -
     )
 
 
-_take = jax.jit(take)
-
-
-@jax.jit
-def _stacked(visits: list[Visit]) -> Visit:
-    return jax.tree.map(lambda *parts: jnp.stack(parts), *visits)
+_take, _stack = jax.jit(take), jax.jit(stack)
 
 
 def _while_on_host(condition: Callable[[Any], Any], body: Callable[[Any], Any], carry: Any) -> Any:

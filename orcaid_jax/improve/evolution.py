@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.policy import Actor
-from orcaid_jax.core.pytree import pytree, static, take
+from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.imitation.collect import label
 from orcaid_jax.imitation.loop import Progress
@@ -160,7 +160,7 @@ def _driven(search: _Search, progress: Progress) -> Nudge:
         state, mean = jax.block_until_ready(_generation(search, state, jnp.int32(number)))
         path.append(mean)
     progress(search.generations, search.generations)
-    return jax.tree.map(lambda *parts: jnp.stack(parts), *path)
+    return stack(path)
 
 
 @jax.jit

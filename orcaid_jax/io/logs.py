@@ -40,10 +40,8 @@ def read_log(
     actions, exclude = _names("actions", actions), _names("exclude", exclude)
     with reading("log", path):
         check_size(Path(path).stat().st_size, _MAX_BYTES)
-        if Path(path).suffix.lower() == ".npz":
-            features, targets = _read_npz(Path(path), actions, exclude, discrete)
-        else:
-            features, targets = read_csv(Path(path), actions, exclude, discrete)
+        read = _read_npz if Path(path).suffix.lower() == ".npz" else read_csv
+        features, targets = read(Path(path), actions, exclude, discrete)
         obs, taken = (np.column_stack(list(part.values())) for part in (features, targets))
         indices = discrete and len(targets) == 1
         return Log(obs, taken, list(features), _index_names(path) if indices else list(targets))

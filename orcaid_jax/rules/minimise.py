@@ -59,7 +59,7 @@ def _cover(
 
     def contains(clause: Clause, leaf: Clause) -> bool:
         outside = (leaf | {(condition, not holds)} for condition, holds in clause)
-        return not _contradicts(clause | leaf) and all(map(is_empty, outside))
+        return not contradicts(clause | leaf) and all(map(is_empty, outside))
 
     for clause in sorted(clauses, key=len, reverse=True):
         rest = [other for other in clauses if other != clause]
@@ -68,7 +68,7 @@ def _cover(
     return clauses
 
 
-def _contradicts(clause: Clause) -> bool:
+def contradicts(clause: Clause) -> bool:
     return any((condition, not holds) in clause for condition, holds in clause)
 
 
@@ -84,7 +84,7 @@ def _balanced(weights: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, 
 
 def _is_empty(weights: np.ndarray, thresholds: np.ndarray, clause: Clause) -> bool:
     """True only if no point at all meets the clause. A doubt, or a solver failure, is False."""
-    if _contradicts(clause):
+    if contradicts(clause):
         return True
     conditions = [condition for condition, _ in sorted(clause)]
     signs = np.array([1.0 if holds else -1.0 for _, holds in sorted(clause)])

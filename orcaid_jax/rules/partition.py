@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool
 
-from orcaid_jax.rules.minimise import Clause, emptiness
+from orcaid_jax.rules.minimise import Clause, contradicts, emptiness
 from orcaid_jax.rules.ruleset import RuleSet
 
 
@@ -22,7 +22,7 @@ def free_conditions(rules: RuleSet) -> Bool[np.ndarray, "C"]:
         one | other
         for pair in itertools.combinations(by_rule, 2)
         for one, other in itertools.product(*pair)
-        if not any((condition, not holds) in other for condition, holds in one)
+        if not contradicts(one | other)
     )
     gaps = _gaps(set(itertools.chain(*by_rule)), frozenset())
     is_empty, fixed = emptiness(np.asarray(rules.weights), np.asarray(rules.thresholds)), set()

@@ -158,7 +158,6 @@ class _Search(NamedTuple):
 
 
 def _running_sum(cells: Float[Array, "bins *D"], reverse: bool) -> Float[Array, "bins *D"]:
-    """On a CPU, `cumsum` is several times slower."""
     start = jnp.zeros_like(cells[0])
     return jax.lax.scan(lambda total, cell: (total + cell,) * 2, start, cells, reverse=reverse)[1]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.pytree import take
+from orcaid_jax.core.pytree import put, take
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.least_squares import Line, regress, squared_error
 from orcaid_jax.numerics.moments import Moments, combine, divide
@@ -83,7 +83,7 @@ def merge(
     def merge_best(state: _Merging) -> _Merging:
         kept, gone = jnp.divmod(jnp.argmin(state.costs).astype(jnp.int32), len(names))
         both = combine(take(state.moments, kept), take(state.moments, gone))
-        moments = jax.tree.map(lambda all_, new: all_.at[kept].set(new), state.moments, both)
+        moments = put(state.moments, kept, both)
         errors = state.errors.at[kept].set(own_mse(both))
         touch = state.adjacent[kept] | state.adjacent[gone]
         adjacent = _set_cross(_set_cross(state.adjacent, kept, touch), gone, False)

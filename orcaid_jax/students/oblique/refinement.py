@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.pytree import select, take
+from orcaid_jax.core.pytree import select, stack, take
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide, matmul
 from orcaid_jax.numerics.sampling import indices_below, packed_rows, sample_of
@@ -62,7 +62,7 @@ def refine(
     still = _Move(*(jnp.zeros_like(getattr(tree, name)) for name in _Move._fields))
     plans = jnp.arange(steps) % distinct, jnp.float32(np.geomspace(*_SOFTNESS, steps))
     (move, _), _ = jax.lax.scan(step, (still, optimiser.init(still)), plans)
-    both = jax.tree.map(lambda *pair: jnp.stack(pair), tree, moved(move))
+    both = stack([tree, moved(move)])
     before, after = jax.lax.map(lambda one: loss.errors(one, data).sum(), both)
     return select(after < before, (take(both, 1), after), (tree, before))
 
