@@ -11,16 +11,17 @@ from statistics import mean
 import contenders
 from matplotlib.figure import Figure
 from scipy import stats
-from tasks import CLASSIC, LARGE, NINE, SMAX
+from tasks import CLASSIC, LARGE, MIRRORED, NINE, SMAX
 
 RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
 RETURNS, DISCRETE = RESULTS / "returns.jsonl", RESULTS / "discrete.jsonl"
+MIRRORS = RESULTS / "mirrors.jsonl"
 COMPARED = [contender.name for contender in (contenders.DEFAULT, *contenders.PEERS)]
 TEACHER_ERROR, OWN_ERROR = "error_on_teacher_states", "error_on_own_states"
 
 
 def by_recipe(task):
-    lines = (line for path in (RETURNS, DISCRETE) for line in path.read_text().splitlines())
+    lines = (line for path in RESULTS.glob("*.jsonl") for line in path.read_text().splitlines())
     groups = {}
     for run in sorted(map(json.loads, lines), key=lambda run: run["seed"]):
         if run["teacher"] == task.teacher:
@@ -274,12 +275,29 @@ def smax_defaults():
             )
 
 
+def mirrors():
+    yield "teacher", "its return", "improved", "best gain %", "gain % by seed", "published"
+    for task in MIRRORED:
+        if group := runs("mirrors", task):
+            gains = [100 * (run["return_ratio"] - 1) for run in group if run["improved"]]
+            ends = [run["return_ratio_interval"] if run["improved"] else None for run in group]
+            yield (
+                *(task.teacher, figure(group, "baseline", ".0f"), f"{len(gains)} of {len(group)}"),
+                f"{max(gains):.2f}" if gains else "",
+                ", ".join(
+                    f"{50 * sum(end) - 100:.2f} ± {50 * (end[1] - end[0]):.2f}" if end else "none"
+                    for end in ends
+                ),
+                task.published,
+            )
+
+
 TABLES = {
     table.__name__: table
     for table in (
         *(default_recipe, peer_returns, peer_errors, large_tasks, no_budget, fine_tuning),
         *(fit_speed, scaling, distill_speed, decision_speed, large_log),
-        *(classic_tasks, table_ii, smax_defaults),
+        *(classic_tasks, table_ii, smax_defaults, mirrors),
     )
 } | {
     "paper_ablations": lambda: ablations(contenders.PAPER_ABLATIONS),

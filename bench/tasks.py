@@ -37,6 +37,15 @@ LARGE = [
     Task("Ant-berkeley", "gymnasium:Ant-v4", 1600, 50),
     Task("Humanoid-awr", "gymnasium:Humanoid-v4", 4000, 50),
 ]
+MIRRORED = [
+    Task(f"{name}-{agent}", f"gymnasium:{name}-{version}", size, 0, published=published)
+    for name, version, agents, size, published in (
+        ("LunarLanderContinuous", "v3", "ddpg sac", 158, "53%, 5.3%"),
+        ("Swimmer", "v4", "tqc trpo", 62, "61%, 4.2%"),
+        ("Hopper", "v4", "tqc ppo berkeley", 360, "92%, 5.5%"),
+    )
+    for agent in agents.split()
+]
 CLASSIC = [
     Task("CartPole-dqn", "gymnax:CartPole-v1", 12, 1000, 99),
     Task("MountainCar-dqn", "gymnax:MountainCar-v0", 24, 1000, 97),

@@ -1,16 +1,20 @@
 """Turn a trained deep RL policy into a few linear rules that a person can read."""
 
-from orcaid_jax import envs, teachers
+from orcaid_jax import envs, teachers, verify
 from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.run import Run
+from orcaid_jax.explain.explorer import Page, explore
+from orcaid_jax.explain.judging.judge import Judgement, judge
 from orcaid_jax.explain.plot import plot
+from orcaid_jax.explain.server import serve
 from orcaid_jax.imitation.dagger import Dagger, Viper
 from orcaid_jax.imitation.evaluation import evaluate
 from orcaid_jax.imitation.fipe import Fipe
 from orcaid_jax.imitation.orcaid import Orcaid
 from orcaid_jax.imitation.paper import Paper
 from orcaid_jax.imitation.report import Report
-from orcaid_jax.improve.finetune import Tuned, finetune
+from orcaid_jax.improvement.finetune import Tuned, finetune
+from orcaid_jax.improvement.improve import Improvement, improve
 from orcaid_jax.io.export import export
 from orcaid_jax.io.storage import load, save
 from orcaid_jax.recipes import default_recipe, distill, fit, paper_recipe
@@ -22,11 +26,14 @@ __all__ = [
     "AxisTree",
     "Dagger",
     "Fipe",
+    "Improvement",
+    "Judgement",
     "Knn",
     "ObliqueTree",
     "Orcaid",
     "OrcaidError",
     "OrcaidWarning",
+    "Page",
     "Paper",
     "Report",
     "RuleSet",
@@ -39,13 +46,18 @@ __all__ = [
     "distill",
     "envs",
     "evaluate",
+    "explore",
     "export",
     "finetune",
     "fit",
+    "improve",
+    "judge",
     "load",
     "paper_recipe",
     "plot",
     "save",
+    "serve",
     "simplify",
     "teachers",
+    "verify",
 ]

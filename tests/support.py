@@ -1,6 +1,7 @@
 """Small tasks, teachers and trees whose right answers are known."""
 
 import contextlib
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
+import orcaid_jax as ox
 from orcaid_jax.core.spec import UNBOUNDED, Spec, variables
 from orcaid_jax.core.tree import Tree
 
@@ -104,6 +106,38 @@ def random_tree(seed):
         shares=rng.dirichlet(np.ones(leaves)),
     )
     return tree, scales
+
+
+def written(path, features, conditions, rules, actions=("u",), **more):
+    """Rules as a user types them. A variable is a name or a dict, and a rule is (when, then)."""
+    document = {
+        "format": "orcaid-rules",
+        "version": 2,
+        "features": [{"name": v} if isinstance(v, str) else v for v in features],
+        "actions": [{"name": v} if isinstance(v, str) else v for v in actions],
+        "conditions": {name: {"weights": w, "at_most": t} for name, (w, t) in conditions.items()},
+        "rules": [{"when": when, "then": then} for when, then in rules],
+    }
+    path.write_text(json.dumps(document | more))
+    return ox.load(path)
+
+
+def line(offset=0, **weights):
+    return {"weights": weights, "offset": offset}
+
+
+def dense_rules(seed, depth, features, actions, bounds=(-1, 1)):
+    """A full tree in which every condition and formula has every feature."""
+    rng, leaves = np.random.default_rng(seed), 2**depth
+    tree = tree_of(
+        spec_of(features, actions, bounds),
+        weights=rng.normal(size=(leaves - 1, features)).round(2),
+        thresholds=rng.normal(0, 0.2, leaves - 1).round(2),
+        region=np.arange(leaves),
+        gains=rng.normal(0, 0.2, (leaves, actions, features)).round(2),
+        offsets=rng.normal(0, 0.2, (leaves, actions)).round(2),
+    )
+    return ox.simplify(tree)
 
 
 def act(policy, obs):

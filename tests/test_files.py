@@ -48,7 +48,7 @@ def test_a_file_saved_by_a_windows_editor_opens(encoding, tmp_path):
     ("old", "new", "cause"),
     [
         ('"version": 1', '"version": 3', "version 3 is newer"),
-        ('"orcaid-rules"', '"other"', "not a rule file"),
+        ('"orcaid-rules"', '"other"', "not a file of rules"),
         ('"at_most": 0.5', '"at_most": NaN', "conditions.c2.at_most"),
         ('"at_most": 0.5', '"at_most": "0,5"', "conditions.c2.at_most"),
         ('"at_most": 0.5', '"at_most": 0.5, "at_most": 1', "'at_most' occurs 2 times"),

@@ -1,5 +1,5 @@
 """The `orcaid` command."""
 
-from orcaid_jax.cli.arguments import main
+from orcaid_jax.cli.running import main
 
 __all__ = ["main"]

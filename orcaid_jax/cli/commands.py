@@ -1,19 +1,17 @@
-"""What each command does. Results go to standard output, and progress to standard error."""
+"""The commands that make, score and write rules."""
 
-import contextlib
 import dataclasses
 import json
 import math
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from tqdm import tqdm
 
 import orcaid_jax as ox
 from orcaid_jax.cli import advice, inputs
+from orcaid_jax.cli.progress import progress_bar
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import Tree
@@ -44,7 +42,7 @@ def distill(options: Namespace) -> None:
     """Turn a teacher into rules, then save, print and evaluate them."""
     if options.plot is not None:
         plot_format(options.plot)
-    env, teacher = _task_and_teacher(options)
+    env, teacher = inputs.task_and_teacher(options)
     tree, method = (ox.paper_recipe if options.method == "paper" else ox.default_recipe)(env)
     if options.method not in (None, "paper"):
         method = METHODS[options.method]()
@@ -66,7 +64,7 @@ def _distill(
     method: Method,
 ) -> tuple[ox.Run, ox.Report]:
     key = jax.random.key(options.seed)
-    with _progress("distilling", "round") as progress:
+    with progress_bar("distilling", "round") as progress:
         run = ox.distill(key, env, teacher, student, method, progress=progress)
     rules = _publish(run.policy, options.out)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
@@ -101,8 +99,8 @@ def fit(options: Namespace) -> None:
 
 def finetune(options: Namespace) -> None:
     """Raise the return of saved rules by evolution. They then explain the teacher less well."""
-    rules, (env, teacher) = ox.load(options.rules), _task_and_teacher(options)
-    with _progress("fine-tuning", "generation") as progress:
+    rules, (env, teacher) = ox.load(options.rules), inputs.task_and_teacher(options)
+    with progress_bar("fine-tuning", "generation") as progress:
         tuned = ox.finetune(
             jax.random.key(options.seed),
             env,
@@ -124,7 +122,7 @@ def finetune(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     """Play saved rules on fresh episodes, and compare them with a teacher."""
-    rules, (env, teacher) = ox.load(options.rules), _task_and_teacher(options)
+    rules, (env, teacher) = ox.load(options.rules), inputs.task_and_teacher(options)
     key = jax.random.key(options.seed)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     if options.json:
@@ -144,11 +142,6 @@ def show(options: Namespace) -> None:
 def export(options: Namespace) -> None:
     """Write saved rules as a program, a model or a page."""
     ox.export(ox.load(options.rules), options.out)
-
-
-def _task_and_teacher(options: Namespace) -> tuple[ox.envs.Env, ox.teachers.Teacher | None]:
-    env = inputs.task(options)
-    return env, inputs.teacher(options, env)
 
 
 def _student(oblique: ox.ObliqueTree, options: Namespace) -> Student:
@@ -173,17 +166,3 @@ def _size(rules: Model) -> str:
         f" in {len(rules)} rule{'s' * (len(rules) != 1)}" if isinstance(rules, ox.RuleSet) else ""
     )
     return f"{'size':<18}{rules.size}{count}"
-
-
-@contextlib.contextmanager
-def _progress(doing: str, unit: str) -> Iterator[Callable[[int, int], None]]:
-    # No estimate of the time left: the first step compiles, and would skew it.
-    layout = f"{{desc}} |{{bar:30}}| {unit} {{n_fmt}} of {{total_fmt}}, {{elapsed}}"
-    with tqdm(desc="compiling", leave=False, bar_format=layout) as bar:
-
-        def progress(done: int, total: int) -> None:
-            bar.desc, bar.total = doing if done else "compiling", total
-            bar.update(done - bar.n)
-            bar.refresh()
-
-        yield progress

@@ -11,22 +11,23 @@ import orcaid_jax as ox
 from orcaid_jax.io.atomic import check_writable
 
 _TEACHER_OPTIONS = "normalizer", "rescale_actions", "activation", "onnx_output"
+_INPUT_FILES = "rules", "log", "teacher", "normalizer", "first", "second", "task"
 
 
 def add_names(parser: Any, flag: str, help: str) -> None:
     parser.add_argument(flag, type=_names, action="extend", metavar="NAME[,NAME]", help=help)
 
 
-def add_task(parser: argparse.ArgumentParser, names: bool) -> None:
+def add_task(parser: argparse.ArgumentParser, names: bool, required: bool) -> None:
     group = parser.add_argument_group("the task")
     group.add_argument(
         "--env",
-        required=True,
+        required=required,
         help="gymnax:NAME, brax:NAME, gymnasium:NAME, smax:MAP or module:factory",
     )
     group.add_argument(
         "--env-arg",
-        type=_argument,
+        type=key_and_value,
         action="append",
         metavar="KEY=VALUE",
         help="an argument of the task or the factory, read as JSON or else as text; may repeat",
@@ -56,7 +57,12 @@ def add_teacher(parser: argparse.ArgumentParser, required: bool) -> None:
     group.add_argument("--onnx-output", metavar="NAME", help="the output that is the action")
 
 
-def task(options: argparse.Namespace) -> ox.envs.Env:
+def task_and_teacher(options: argparse.Namespace) -> tuple[ox.envs.Env, ox.teachers.Teacher | None]:
+    env = _task(options)
+    return env, _teacher(options, env)
+
+
+def _task(options: argparse.Namespace) -> ox.envs.Env:
     sys.path.append(str(Path.cwd()))  # for module:factory; last, so that it shadows no package
     return ox.envs.make(
         options.env,
@@ -68,7 +74,7 @@ def task(options: argparse.Namespace) -> ox.envs.Env:
     )
 
 
-def teacher(options: argparse.Namespace, env: ox.envs.Env) -> ox.teachers.Teacher | None:
+def _teacher(options: argparse.Namespace, env: ox.envs.Env) -> ox.teachers.Teacher | None:
     if options.teacher is None:
         if given := [name for name in _TEACHER_OPTIONS if getattr(options, name)]:
             raise ox.OrcaidError(f"--{given[0].replace('_', '-')} needs a --teacher")
@@ -85,7 +91,7 @@ def teacher(options: argparse.Namespace, env: ox.envs.Env) -> ox.teachers.Teache
 def check_outputs(options: argparse.Namespace) -> None:
     """Before any work: each output can be written, and is no other file of the command."""
     given = {name: path for name, path in vars(options).items() if isinstance(path, str)}
-    files = [given[name] for name in ("rules", "log", "teacher", "normalizer") if name in given]
+    files = [given[name] for name in _INPUT_FILES if name in given]
     files += [f"{given['teacher']}.zip"] if "teacher" in given else []
     for out in (given[name] for name in ("out", "plot") if name in given):
         target = check_writable(out)
@@ -100,7 +106,7 @@ def _names(text: str) -> list[str]:
     return [name.strip() for row in csv.reader([text], skipinitialspace=True) for name in row]
 
 
-def _argument(text: str) -> tuple[str, Any]:
+def key_and_value(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise argparse.ArgumentTypeError(f"must be KEY=VALUE, not {text!r}")

@@ -60,8 +60,9 @@ class HostPolicy:
     role: str
 
     def values(self, obs: Float[np.ndarray, "F"]) -> Float[np.ndarray, "A"]:
+        obs = np.array(obs)  # fails on a tracer, so that a policy around this one is not traced
         try:
-            action = self.function(np.array(obs))
+            action = self.function(obs)
         except OrcaidError:
             raise
         except Exception as error:

@@ -104,7 +104,7 @@ def from_object(simulator: Any, horizon: int | None) -> Env:
 
 def _adapt(simulators: list[gymnasium.Env], horizon: int | None) -> Env:
     first = simulators[0]
-    layers = _layers(first)
+    layers = layers_of(first)
     limits = [w._max_episode_steps for w in layers if isinstance(w, gymnasium.wrappers.TimeLimit)]
     horizon = within_limit(horizon, min(limits)) if limits else horizon
     task = _task(layers)
@@ -122,8 +122,8 @@ def _adapt(simulators: list[gymnasium.Env], horizon: int | None) -> Env:
     )
 
 
-def _layers(simulator: gymnasium.Env) -> list[gymnasium.Env]:
-    inner = _layers(simulator.env) if isinstance(simulator, gymnasium.Wrapper) else []
+def layers_of(simulator: gymnasium.Env) -> list[gymnasium.Env]:
+    inner = layers_of(simulator.env) if isinstance(simulator, gymnasium.Wrapper) else []
     return [simulator, *inner]
 
 

@@ -57,6 +57,12 @@ def rollout(
     return Episodes(obs, alive, returns, wins, jnp.int32(next(filter(None, statuses), 0)))
 
 
+def returns_of(keys: PRNGKeyArray, env: Env, policy: Actor) -> Float[Array, "E"]:
+    """For a search, in which a candidate that breaks the simulator just comes last."""
+    episodes = rollout(keys, env, policy)
+    return jnp.where(episodes.status == 0, episodes.returns, -jnp.inf)
+
+
 @jax.jit
 def _on_device(
     keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: Float[Array, ""]

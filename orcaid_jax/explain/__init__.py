@@ -1,1 +1,1 @@
-"""Pictures of runs and rules."""
+"""Rules for people: plots, the explorer, and a language model's judgement."""

@@ -27,6 +27,7 @@ _SCORED_EPISODES = 16, 128
 _FREE_CHOICE_FACTOR, _HOST_FACTOR = 4, 2
 # Bounds a match that is to fill its sample where episodes end almost at once.
 _MAX_BATCHES = 256
+_SAMPLED_STATES = 8192
 
 
 class Batching(NamedTuple):
@@ -129,12 +130,24 @@ def label(teacher: Actor, rows: Dataset, spec: Spec) -> tuple[Dataset, Int[Array
     return replace(rows, target=target, weight=weight), failure(~finite.all(), Status.TEACHER)
 
 
+@jax.jit(static_argnames="spec")
+def sample_states(key: PRNGKeyArray, episodes: Episodes, spec: Spec) -> Dataset:
+    """An even sample of the visited states, without labels."""
+    return _sample(key, episodes, Dataset.empty(_SAMPLED_STATES, spec))[0]
+
+
+def _sample(
+    key: PRNGKeyArray, episodes: Episodes, room: Dataset
+) -> tuple[Dataset, Int[Array, "N"]]:
+    alive = episodes.alive.ravel()
+    rows, counts = sample_rows(key, alive, min(len(room.weight), len(alive)))
+    obs = episodes.obs.reshape(len(alive), -1)[rows]
+    return Dataset(obs, room.target[: len(rows)], (counts > 0).astype(jnp.float32)), rows
+
+
 @jax.jit
 def _record(key: PRNGKeyArray, visit: Visit, episodes: Episodes, batch: Array) -> Visit:
-    alive = episodes.alive.ravel()
-    rows, counts = sample_rows(key, alive, min(len(visit.states.weight), len(alive)))
-    obs = episodes.obs.reshape(len(alive), -1)[rows]
-    seen = Dataset(obs, visit.states.target[: len(rows)], (counts > 0).astype(jnp.float32))
+    (seen, rows), alive = _sample(key, episodes, visit.states), episodes.alive
     origins = batch * len(episodes.alive) + rows // episodes.alive.shape[1]
     return Visit(
         visit.states.append(seen),

@@ -17,6 +17,7 @@ from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs import make
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.imitation.report import Report
+from orcaid_jax.rules.override import completed
 from orcaid_jax.teachers.adoption import adopt, loaded
 from orcaid_jax.teachers.doubts import warn_if_far_below
 
@@ -53,10 +54,10 @@ def evaluate(
     """
     check_count("episodes", episodes, 1, _MAX_EPISODES)
     key, env = as_key(key), make(env)
-    _check_fit(policy, env)
+    check_fit(policy, env)
     given, given_teacher = loaded(policy), loaded(teacher)
-    actor = adopt(given, env, "policy")
     other = None if teacher is None else adopt(given_teacher, env, "teacher")
+    actor = adopt(completed(given, other), env, "policy")
     if is_traced((key, actor, other)) and not runs_on_device(env, actor, other):
         raise OrcaidError("evaluate needs a JAX environment and policies to run under jit or vmap")
 
@@ -134,7 +135,7 @@ def _summarise(
     )
 
 
-def _check_fit(policy: Policy, env: Env) -> None:
+def check_fit(policy: Policy, env: Env) -> None:
     """Refuse rules or a student made for other shapes, or whose fit failed."""
     spec = getattr(policy, "spec", None)
     if not isinstance(spec, Spec):

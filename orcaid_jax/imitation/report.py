@@ -1,16 +1,13 @@
 """The figures of an evaluation."""
 
-import math
 from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from scipy import special
 
 from orcaid_jax.core.errors import raise_on
 from orcaid_jax.core.pytree import pytree
-
-Interval = tuple[float, float] | None
+from orcaid_jax.numerics.statistics import Interval, interval
 
 
 @pytree
@@ -74,7 +71,7 @@ class Report:
         figures = {
             "episodes": len(own),
             "return": self.mean_return,
-            "return_interval": _interval(own),
+            "return_interval": interval(own),
         }
         for name, wins in ("win_rate", self.wins), ("teacher_win_rate", self.teacher_wins):
             if wins is not None:
@@ -88,15 +85,15 @@ class Report:
             agreements = np.asarray(self.agreements, float)
             phis = (_kept(own, teacher.mean()) + agreements) / 2
             for name, shares in ("consistency", agreements), ("phi", phis):
-                ends = _interval(shares)
+                ends = interval(shares)
                 figures[name] = float(shares.mean())
                 figures[f"{name}_interval"] = ends and (max(ends[0], 0.0), min(ends[1], 1.0))
-        ratio, interval = self._ratio()
+        ratio, ends = self._ratio()
         return figures | {
             "teacher_return": self.teacher_return,
-            "teacher_return_interval": _interval(teacher),
+            "teacher_return_interval": interval(teacher),
             "return_ratio": ratio,
-            "return_ratio_interval": interval,
+            "return_ratio_interval": ends,
             "error_on_teacher_states": np.asarray(self.error_on_teacher_states).item(),
             "error_on_own_states": np.asarray(self.error_on_own_states).item(),
         }
@@ -108,8 +105,8 @@ class Report:
             if figures[name] is None:
                 return "none, since the returns differ in sign or are 0"
             ends = figures[f"{name}_interval"]
-            interval = f"  (95% interval {ends[0]:{style}} to {ends[1]:{style}})" if ends else ""
-            return f"{figures[name]:{style}}{interval}"
+            spread = f"  (95% interval {ends[0]:{style}} to {ends[1]:{style}})" if ends else ""
+            return f"{figures[name]:{style}}{spread}"
 
         lines = {"episodes": str(figures["episodes"]), "return": with_interval("return", ".5g")}
         if self.teacher_returns is not None:
@@ -143,7 +140,7 @@ class Report:
         top, bottom = (own, teacher) if teacher.mean() > 0 else (teacher, own)
         ratio = top.mean() / bottom.mean()
         # The delta method, on paired episodes.
-        return float(ratio), _interval(ratio + (top - ratio * bottom) / bottom.mean())
+        return float(ratio), interval(ratio + (top - ratio * bottom) / bottom.mean())
 
 
 def _kept(returns: np.ndarray, teacher: float) -> np.ndarray:
@@ -156,10 +153,3 @@ def _wilson(wins: Bool[Array, "E"]) -> Interval:
 
     low, high = stats.binomtest(int(np.sum(wins)), len(wins)).proportion_ci(method="wilson")
     return float(low), float(high)
-
-
-def _interval(values: np.ndarray) -> Interval:
-    if len(values) < 2:
-        return None
-    radius = special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values))
-    return float(values.mean() - radius), float(values.mean() + radius)

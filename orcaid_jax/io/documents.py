@@ -71,12 +71,18 @@ def described(spec: Spec) -> dict[str, Any]:
     }
 
 
-def read(path: PathLike, readers: dict[str, tuple[int, Callable[[dict[str, Any]], T]]]) -> T:
+def read(
+    path: PathLike,
+    readers: dict[str, tuple[int, Callable[[dict[str, Any]], T]]],
+    what: str = "rules",
+) -> T:
     """`readers` has each format's newest version, and the function that reads its documents."""
     try:
         document = _json(Path(path))
         if not isinstance(document, dict) or document.get("format") not in list(readers):
-            raise OrcaidError(f'it is not a rule file, which has "format": "{next(iter(readers))}"')
+            raise OrcaidError(
+                f'it is not a file of {what}, which has "format": "{next(iter(readers))}"'
+            )
         newest, reader = readers[document["format"]]
         if isinstance(version := document.get("version"), int) and version > newest:
             raise OrcaidError(
@@ -93,7 +99,7 @@ def read(path: PathLike, readers: dict[str, tuple[int, Callable[[dict[str, Any]]
         cause = str(error.strerror)
     except ValueError as error:
         cause = str(error)
-    raise OrcaidError(f"cannot load the rules {path}: {cause}")
+    raise OrcaidError(f"cannot load the {what} {path}: {cause}")
 
 
 def place(*steps: str | int) -> str:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.io.documents import Document, Number, Part, described
+from orcaid_jax.numerics.decimals import as_printed
 from orcaid_jax.students.knn import MAX_NEIGHBOURS, Neighbours
 from orcaid_jax.students.svm import Margins
 
@@ -40,12 +41,18 @@ class _File(Document):
 def as_json(model: Neighbours | Margins) -> str:
     model = jax.device_get(model)
     if isinstance(model, Margins):
-        kind, parts = "svm", {name: _numbers(getattr(model, name)) for name in _Svm.model_fields}
+        kind, parts = (
+            "svm",
+            {name: as_printed(getattr(model, name)).tolist() for name in _Svm.model_fields},
+        )
     else:
         real = model.weights > 0
         arrays = {"centre": model.centre, "scale": model.scale, "states": model.states.T[real]}
         arrays |= {"targets": model.targets[real], "weights": model.weights[real]}
-        kind, parts = "knn", {"k": model.k} | {name: _numbers(x) for name, x in arrays.items()}
+        kind, parts = (
+            "knn",
+            {"k": model.k} | {name: as_printed(x).tolist() for name, x in arrays.items()},
+        )
     document = {"format": FORMAT, "version": VERSION} | described(model.spec) | {kind: parts}
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")) + "\n"
 
@@ -66,12 +73,6 @@ def from_document(document: dict[str, Any]) -> Neighbours | Margins:
             states.T, targets, weights, centre, scale, file.knn.k, spec=spec, status=fine
         )
     raise OrcaidError('it must have either "knn" or "svm"')
-
-
-def _numbers(array: Any) -> Any:
-    """Nested lists of the shortest decimals that read back as the same float32."""
-    distinct, places = np.unique(array, return_inverse=True)
-    return distinct.astype(str).astype(float)[places].reshape(array.shape).tolist()
 
 
 def _arrays(part: Part, kind: str, shapes: dict[str, tuple[int, ...]]) -> list[jax.Array]:

@@ -15,7 +15,7 @@ from orcaid_jax.io.documents import Document, Number, Part, dense, described, pl
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.text import condition_name, formulas, literal, sole_action
 
-FORMAT, VERSION = "orcaid-rules", 2
+FORMAT, VERSION = "orcaid-rules", 3
 _MAX_ENTRIES = 1024
 _MAX_NUMBERS = 2**25  # with the zeros that a file leaves out
 _LINE_WIDTH = 100
@@ -41,9 +41,10 @@ class _Rule(Part):
 
 
 class _File(Document):
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     conditions: Annotated[dict[str, _Condition], Field(max_length=_MAX_ENTRIES)]
     rules: Annotated[list[_Rule], Field(min_length=1, max_length=_MAX_ENTRIES)]
+    otherwise: Literal["teacher"] | None = None
 
 
 def as_json(rules: RuleSet) -> str:
@@ -67,13 +68,15 @@ def as_json(rules: RuleSet) -> str:
     planes = zip(np.asarray(rules.weights), np.asarray(rules.thresholds), strict=True)
     file = _File(
         format=FORMAT,
-        version=2 if rules.spec.discrete else 1,  # the earliest that can hold them
+        # The earliest version that can hold them.
+        version=3 if rules.defers else 2 if rules.spec.discrete else 1,
         **described(rules.spec),
         conditions={
             condition_name(c): _Condition(weights=terms(weights), at_most=shortest_decimal(limit))
             for c, (weights, limit) in enumerate(planes)
         },
         rules=[rule(r) for r in range(len(rules))],
+        otherwise="teacher" if rules.defers else None,
     )
     return _layout(file.model_dump(exclude_unset=True, exclude_none=True)) + "\n"
 
@@ -113,6 +116,7 @@ def from_document(document: dict[str, Any]) -> RuleSet:
         gains=jnp.array(gains, jnp.float32),
         offsets=jnp.array(offsets, jnp.float32),
         shares=jnp.asarray(np.array([rule.share for rule in file.rules], np.float32)),
+        defers=file.otherwise is not None,
         spec=spec,
     )
 

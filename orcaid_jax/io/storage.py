@@ -3,13 +3,16 @@
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Model
+from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.io import model_file, rule_file
 from orcaid_jax.io.atomic import write_bytes
 from orcaid_jax.io.documents import MAX_BYTES, read
+from orcaid_jax.rules.override import completed
 from orcaid_jax.rules.simplify import finished, simplify
 from orcaid_jax.students.knn import Neighbours
 from orcaid_jax.students.svm import Margins
+from orcaid_jax.teachers.adoption import adopt
 
 
 def save(rules: Run | Model, path: PathLike) -> None:
@@ -26,7 +29,11 @@ def save(rules: Run | Model, path: PathLike) -> None:
     write_bytes(path, content)
 
 
-def load(path: PathLike) -> Model:
-    """Read the `RuleSet` or the model that `save` wrote. Nothing in the file is run."""
+def load(path: PathLike, *, teacher: Policy | None = None) -> Model:
+    """Read the `RuleSet` or the model that `save` wrote. Nothing in the file is run.
+
+    An improved policy's file holds its rules alone. With its `teacher`, the policy comes back.
+    """
     formats = rule_file, model_file
-    return read(path, {each.FORMAT: (each.VERSION, each.from_document) for each in formats})
+    model = read(path, {each.FORMAT: (each.VERSION, each.from_document) for each in formats})
+    return model if teacher is None else completed(model, adopt(teacher, model, "teacher"))

@@ -1,16 +1,14 @@
 """Rules as a Markdown page."""
 
-import re
-
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.text import (
     BY_SCORE,
     condition_name,
     conjunction,
-    expression,
-    formulas,
+    consequences,
+    fence_for,
+    inequality,
     notes,
-    number,
     quoted,
     sole_action,
     title,
@@ -18,13 +16,11 @@ from orcaid_jax.rules.text import (
 
 
 def as_markdown(rules: RuleSet) -> str:
-    features = [quoted(name) for name in rules.spec.feature_names]
     lines = ["# Rules", ""]
     if len(rules.thresholds):
         lines += ["## Conditions", ""]
-        for c, weights in enumerate(rules.weights):
-            test = f"{expression(weights, features)} <= {number(rules.thresholds[c])}"
-            lines.append(f"- **{condition_name(c)}**: {_code(test)}")
+        for c in range(len(rules.thresholds)):
+            lines.append(f"- **{condition_name(c)}**: {_code(inequality(rules, c))}")
         lines.append("")
     for rule, share in enumerate(rules.shares):
         clauses = [conjunction(clause) for clause in rules.literals(rule)]
@@ -34,9 +30,7 @@ def as_markdown(rules: RuleSet) -> str:
             lines += [f"{when} {_code(quoted(action))}", ""]
             continue
         lines += [f"{when} {BY_SCORE}" if rules.spec.discrete else when, ""]
-        for name, head in formulas(rules, rule).items():
-            formula = f"{quoted(name)} = {expression(head, [*features, ''])}"
-            lines.append(f"- {_code(formula)}")
+        lines += [f"- {_code(line)}" for line in consequences(rules, rule) if line != BY_SCORE]
         lines.append("")
     lines += ["## Actions", ""]
     for note, names in notes(rules).items():
@@ -45,6 +39,4 @@ def as_markdown(rules: RuleSet) -> str:
 
 
 def _code(text: str) -> str:
-    """Nothing in a code span is markup, if its fence is longer than any backticks inside."""
-    fence = "`" * (1 + max(map(len, re.findall("`*", text))))
-    return f"{fence}{text}{fence}"
+    return f"{fence_for(text)}{text}{fence_for(text)}"

@@ -1,8 +1,8 @@
-"""Rounding to few decimal digits, on the device."""
+"""Rounding to few decimal digits."""
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 _POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(39)], np.float32)
 
@@ -24,6 +24,12 @@ def tidy(values: Float[Array, "..."]) -> Float[np.ndarray, "..."]:
     short = np.array([float(f"{v:.5g}") for v in exact.ravel()], np.float32).reshape(exact.shape)
     near = np.abs(short - exact) <= np.spacing(np.abs(exact))
     return np.where(near, short, exact) + np.float32(0)
+
+
+def as_printed(values: ArrayLike | list) -> Float[np.ndarray, "..."]:
+    """In float64, the shortest decimals that read back as the same float32."""
+    distinct, places = np.unique(np.asarray(values, np.float32), return_inverse=True)
+    return distinct.astype(str).astype(float)[places].reshape(np.shape(values))
 
 
 def _round_to(value: Array, exponent: Array) -> Array:

@@ -41,7 +41,10 @@ def emptiness(
     weights: Float[np.ndarray, "C F"], thresholds: Float[np.ndarray, "C"]
 ) -> Callable[[Clause], bool]:
     """The test of whether no point meets a clause on these conditions."""
-    return functools.cache(functools.partial(_is_empty, *_balanced(weights, thresholds)))
+    planes = np.column_stack([weights, thresholds]).astype(float)
+    planes[:, :-1] *= natural_units(planes)
+    planes /= np.abs(planes).max(axis=1, keepdims=True, initial=1e-300)
+    return functools.cache(functools.partial(_is_empty, planes[:, :-1], planes[:, -1]))
 
 
 def _widen(clause: Clause, others: list[Clause], is_empty: Callable[[Clause], bool]) -> Clause:
@@ -72,14 +75,17 @@ def contradicts(clause: Clause) -> bool:
     return any((condition, not holds) in clause for condition, holds in clause)
 
 
-def _balanced(weights: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same planes in units where all numbers are near 1, as the solver's tolerances assume."""
-    planes = np.column_stack([weights, thresholds]).astype(float)
-    for _ in range(20):
-        for axis in 0, 1:
-            largest = np.abs(planes).max(axis=axis, keepdims=True, initial=0)
-            planes /= np.where(largest > 0, largest, 1) ** (0.5 if axis == 0 else 1)
-    return planes[:, :-1], planes[:, -1]
+def natural_units(planes: Float[np.ndarray, "C F+1"]) -> Float[np.ndarray, "F"]:
+    """Units of the features in which each plane's numbers are alike, as solvers assume.
+
+    This is Curtis and Reid's scaling: least squares on the logarithms of the non-zero numbers.
+    """
+    used = planes != 0
+    logs = np.log(np.abs(np.where(used, planes, 1), dtype=float))
+    shares = used / np.maximum(used.sum(axis=1, keepdims=True), 1)
+    normal = np.diag(used.sum(axis=0)) - shares.T @ used
+    scales = np.linalg.lstsq(normal, shares.T @ logs.sum(axis=1) - logs.sum(axis=0), rcond=1e-10)[0]
+    return np.exp(scales[:-1] - scales[-1])
 
 
 def _is_empty(weights: np.ndarray, thresholds: np.ndarray, clause: Clause) -> bool:

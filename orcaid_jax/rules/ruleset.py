@@ -1,11 +1,18 @@
 """The rules that are printed, saved and exported."""
 
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.pytree import pytree
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.numerics.moments import weighted_mean
+from orcaid_jax.rules.explanation import Explanation, explain
+from orcaid_jax.rules.table import as_html
 from orcaid_jax.rules.text import as_text
 
 
@@ -16,7 +23,8 @@ class RuleSet(Model):
     Condition c holds where `weights[c] @ obs <= thresholds[c]`. A clause is a conjunction, and a
     rule fires where any of its clauses holds. Rule r acts by `gains[r] @ obs + offsets[r]`,
     clipped to the action bounds. For discrete actions those are scores, and the highest legal one
-    wins. Among distilled rules, exactly one fires for every input.
+    wins. Among distilled rules, exactly one fires for every input. Rules that `defers` is true of
+    override a teacher, and leave it to act where none fires.
     """
 
     weights: Float[Array, "C F"]
@@ -26,6 +34,7 @@ class RuleSet(Model):
     gains: Float[Array, "R A F"]
     offsets: Float[Array, "R A"]
     shares: Float[Array, "R"]  # of the visited states
+    defers: bool = static(default=False)
 
     def outputs(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         """Those of the first rule that fires, or NaN if none does."""
@@ -38,11 +47,24 @@ class RuleSet(Model):
         self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
     ) -> Bool[Array, "R"]:
         """Which rules fire on one observation."""
-        holds = (
-            jnp.sum(self.weights * self.spec.as_observation(obs, legal), axis=1) <= self.thresholds
-        )
+        holds = self.holds(self.spec.as_observation(obs, legal))
         met = jnp.all(self.clauses * jnp.where(holds, 1, -1) >= 0, axis=1)
-        return jnp.zeros(len(self), bool).at[self.rule_of_clause].max(met)
+        return jnp.zeros(len(self), bool).at[self.rule_of_clause].max(met, mode="drop")
+
+    def holds(self, obs: Float[Array, "F"]) -> Bool[Array, "C"]:
+        return jnp.sum(self.weights * obs, axis=1) <= self.thresholds
+
+    def explain(
+        self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
+    ) -> Explanation:
+        """The rule that acts on one observation, and how far each feature is from changing it."""
+        return explain(self, self.spec.as_observation(obs, legal))
+
+    @jax.jit
+    def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
+        """The same rules, with each one's share of these states."""
+        fires = jnp.float32(jax.vmap(self.fires)(obs))
+        return replace(self, shares=weighted_mean(fires, weight).clip(0, 1))
 
     @property
     def size(self) -> int:
@@ -66,3 +88,9 @@ class RuleSet(Model):
 
     def __str__(self) -> str:
         return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(as_text(self))

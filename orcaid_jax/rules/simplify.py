@@ -14,6 +14,7 @@ from orcaid_jax.core.run import Run
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.decimals import tidy
 from orcaid_jax.rules.minimise import Clause, minimise
+from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 
 
@@ -25,6 +26,8 @@ def simplify(model: Run | Model) -> RuleSet:
     """
     if isinstance(model, RuleSet):
         return model
+    if isinstance(model, Override):
+        return model.rules
     tree = jax.device_get(finished(model))
     if not isinstance(tree, Tree):
         raise OrcaidError(

@@ -6,12 +6,13 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import jax
 import numpy as np
 
-from orcaid_jax.core.spec import shortest_decimal
+from orcaid_jax.core.model import NO_ACTION
+from orcaid_jax.core.spec import Spec, shortest_decimal
 
 if TYPE_CHECKING:
     from orcaid_jax.rules.ruleset import RuleSet
@@ -30,10 +31,7 @@ def as_text(rules: RuleSet) -> str:
         lines += ["Conditions", *_table(labels, np.asarray(rules.weights), features, ends), ""]
     for rule, share in enumerate(rules.shares):
         lines.append(title(rule, share))
-        for i, clause in enumerate(rules.literals(rule)):
-            lines.append(
-                f"  {'or' if i else 'if':<4} {conjunction(clause)}" if clause else "  always"
-            )
+        lines += [f"  {premise}" for premise in premises(rules, rule)]
         if action := sole_action(rules, rule):
             lines += [f"  then {quoted(action)}", ""]
             continue
@@ -45,9 +43,36 @@ def as_text(rules: RuleSet) -> str:
             labels[0] = "  then" + labels[0][6:]
         table = _table(labels, np.array([*shown.values()]), [*features, ""], [""] * len(shown))
         lines += [*table, ""]
-    for note, names in notes(rules).items():
-        lines.append(f"{note} {', '.join(map(quoted, names))}".rstrip())
-    return "\n".join(lines)
+    return "\n".join([*lines, *footnotes(rules)])
+
+
+def inequality(rules: RuleSet, condition: int) -> str:
+    left = expression(rules.weights[condition], list(map(quoted, rules.spec.feature_names)))
+    return f"{left} <= {number(rules.thresholds[condition])}"
+
+
+def premises(rules: RuleSet, rule: int) -> list[str]:
+    return [
+        f"{'or' if i else 'if':<4} {conjunction(clause)}" if clause else "always"
+        for i, clause in enumerate(rules.literals(rule))
+    ]
+
+
+def consequences(rules: RuleSet, rule: int) -> list[str]:
+    """A rule's one action or its formulas, each on one line."""
+    if action := sole_action(rules, rule):
+        return [quoted(action)]
+    names = [*map(quoted, rules.spec.feature_names), ""]
+    lines = [
+        f"{quoted(a)} = {expression(head, names)}" for a, head in formulas(rules, rule).items()
+    ]
+    return [BY_SCORE] * rules.spec.discrete + lines
+
+
+def footnotes(rules: RuleSet) -> list[str]:
+    return [
+        f"{note} {', '.join(map(quoted, names))}".rstrip() for note, names in notes(rules).items()
+    ]
 
 
 def condition_name(index: int) -> str:
@@ -62,12 +87,29 @@ def conjunction(clause: Sequence[tuple[int, bool]]) -> str:
     return " and ".join(literal(*pair) for pair in clause)
 
 
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
 def number(value: SupportsFloat) -> str:
     return repr(shortest_decimal(float(value))).removesuffix(".0")
 
 
+def assignments(names: Sequence[str], values: Any) -> str:
+    return ", ".join(f"{quoted(n)} = {number(v)}" for n, v in zip(names, values, strict=True))
+
+
+def decision(spec: Spec, action: np.ndarray) -> str:
+    """What a policy returned, in words."""
+    if np.isnan(action).any() or (spec.discrete and action == NO_ACTION):
+        return "no action"
+    if spec.discrete:
+        return f"action = {quoted(spec.action_names[int(action)])}"
+    return assignments(spec.action_names, action)
+
+
 def expression(
-    coefficients: np.ndarray,
+    coefficients: Any,
     names: Sequence[str],
     spell: Callable[[float], str] = number,
     times: str = " * ",
@@ -103,6 +145,11 @@ def quoted(name: str) -> str:
     steps = re.sub(r"\[\d+\]", "", name).split(".")
     plain = all(step.isidentifier() for step in steps) and not name.startswith("[")
     return name if plain else json.dumps(name, ensure_ascii=False)
+
+
+def fence_for(text: str, shortest: int = 1) -> str:
+    """Nothing in Markdown's code is markup, if its fence is longer than any backticks inside."""
+    return "`" * max(1 + max(map(len, re.findall("`*", text))), shortest)
 
 
 def _cells(
@@ -147,6 +194,8 @@ def _table(labels: list[str], rows: np.ndarray, names: list[str], ends: list[str
 def notes(rules: RuleSet) -> dict[str, list[str]]:
     """What holds for all rules: each sentence, with the names of the actions that end it."""
     names: dict[str, list[str]] = {}
+    if rules.defers:
+        names["Where no rule fires, the teacher acts."] = []
     if rules.spec.discrete:
         if not np.all(rules.names_action):
             names[

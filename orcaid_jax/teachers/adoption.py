@@ -14,8 +14,9 @@ from jaxtyping import ArrayLike, Int
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.layout import Layout
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Actor, as_policy
+from orcaid_jax.core.policy import Actor, Policy, as_policy
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.doubts import warn_if_unscaled
@@ -27,15 +28,20 @@ def loaded(agent: Any) -> Any:
     return load(agent) if is_sb3_model(agent) else agent
 
 
-def adopt(agent: Any, env: Env, role: str) -> Actor:
-    agent, spec = loaded(agent), env.spec
+def adopt(agent: Any, task: Env | Model, role: str) -> Actor:
+    """`task` is the environment or, where there is none, a model that was made for it."""
+    agent, spec, layout = loaded(agent), task.spec, task.layout if isinstance(task, Env) else None
     _check_kind(agent, spec, role)
     warn_if_unscaled(agent, spec)
-    if isinstance(agent, Model):
-        return as_policy(agent, spec, role)
     if isinstance(agent, Teacher):
-        return as_policy(Partial(_outputs, agent, _inputs(agent, env)), spec, role)
+        agent = Partial(_outputs, agent, _inputs(agent, spec, layout))
+    elif callable(agent) and not isinstance(agent, Model):
+        agent = _of_one_row(agent, spec, layout, role)
+    return as_policy(agent, spec, role)
 
+
+def _of_one_row(agent: Any, spec: Spec, layout: Layout | None, role: str) -> Policy:
+    """A user's function, which may want a dict, a key, or the legal actions apart."""
     key_name = _second_argument(agent, "key|rng", required=True)
     mask_name = _second_argument(agent, "legal|mask|avail", required=False) if spec.masked else None
     flat = (np.arange(len(spec.features)) >= spec.observed).astype(np.float32)  # all are legal
@@ -46,17 +52,17 @@ def adopt(agent: Any, env: Env, role: str) -> Actor:
         return agent(view(row), **({mask_name: spec.legal(row)} if mask_name else {}))
 
     # What it is handed: the dict, the features before any flags, or the whole row.
-    views: list[Callable[[Any], Any]]
-    views = [env.layout.unflatten] if env.layout and env.layout.is_dict else []
+    views: list[Callable[[Any], Any]] = [layout.unflatten] if layout and layout.is_dict else []
     views += [operator.itemgetter(slice(end)) for end in sorted({spec.observed, len(flat)})]
-    working = [v for v in views if len(views) > 1 and _works(functools.partial(act, v, 0), flat)]
+    if len(views) == 1 and not key_name:
+        return agent
+    working = [view for view in views if _works(functools.partial(act, view, 0), flat)]
     view = (working or views)[0]
     if spec.masked and not mask_name and working == views[-2:]:
         _check_blind_to_flags([functools.partial(act, v, 0) for v in working], spec, role)
-    if key_name and _works(functools.partial(act, view, 0), flat):
+    if key_name and working:
         _check_deterministic(lambda seed: act(view, seed, flat), role)
-    plain = (len(views) == 1 and not key_name) or not callable(agent)
-    return as_policy(agent if plain else functools.partial(act, view, 0), spec, role)
+    return functools.partial(act, view, 0)
 
 
 def _check_kind(agent: Any, spec: Spec, role: str) -> None:
@@ -67,12 +73,12 @@ def _check_kind(agent: Any, spec: Spec, role: str) -> None:
         raise OrcaidError(f"the {role} picks {own} actions, but this task's are {tasks}")
 
 
-def _inputs(teacher: Teacher, env: Env) -> Int[np.ndarray, "F"] | None:
+def _inputs(teacher: Teacher, spec: Spec, layout: Layout | None) -> Int[np.ndarray, "F"] | None:
     """The features that it takes, in its own order. None for the whole row."""
-    if teacher.entries and env.layout and env.layout.is_dict:
-        return np.array(env.layout.places(teacher.entries))
-    skips_flags = env.spec.masked and teacher.width != len(env.spec.features)
-    return np.arange(env.spec.observed) if skips_flags else None
+    if teacher.entries and layout and layout.is_dict:
+        return np.array(layout.places(teacher.entries))
+    skips_flags = spec.masked and teacher.width != len(spec.features)
+    return np.arange(spec.observed) if skips_flags else None
 
 
 def _outputs(teacher: Teacher, inputs: Int[ArrayLike, "F"] | None, row: Any) -> Any:

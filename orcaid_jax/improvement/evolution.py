@@ -12,13 +12,12 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import pytree, stack, static, take
-from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
-from orcaid_jax.imitation.collect import label
+from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
+from orcaid_jax.imitation.collect import label, sample_states
 from orcaid_jax.imitation.loop import Progress
-from orcaid_jax.improve.nudging import Frame, Nudge
+from orcaid_jax.improvement.nudging import Frame, Nudge
 from orcaid_jax.numerics.decimals import tidy
-from orcaid_jax.numerics.moments import divide, weighted_mean
-from orcaid_jax.numerics.sampling import sample_of
+from orcaid_jax.numerics.moments import divide
 from orcaid_jax.rules.partition import free_conditions
 from orcaid_jax.rules.ruleset import RuleSet
 
@@ -29,7 +28,7 @@ _TRIAL_STEPS = 1600
 # A finalist plays this many times more, and so does the winner to prove its gain.
 _FINAL_TRIALS, _PROOF_TRIALS = 32, 128
 _FINALISTS = 8
-_ROWS, _ROW_GROUPS = 8192, 32
+_ROW_GROUPS = 32
 
 
 @pytree
@@ -64,7 +63,7 @@ def evolve_return(
     final_keys = jax.random.split(final_key, _FINAL_TRIALS * _trial_episodes(env))
 
     def visited(policy: Actor) -> Dataset:
-        states = _sample(sample_key, rollout(final_keys, env, policy), env)
+        states = sample_states(sample_key, rollout(final_keys, env, policy), env.spec)
         return label(policy, states, env.spec)[0]
 
     frame = jax.jit(Frame.of)(rules, free_conditions(rules), visited(rules))
@@ -82,10 +81,8 @@ def evolve_return(
     if trials.excess[best] > 0 or not _gains(proof_key, env, winner, rules):
         return rules
     states = visited(winner)
-    fires = jnp.float32(jax.vmap(winner.fires)(states.obs))
-    shares = weighted_mean(fires, states.weight).clip(0, 1)
     numbers = {name: jnp.asarray(tidy(getattr(winner, name))) for name in Nudge._fields}
-    return replace(winner, shares=shares, **numbers)
+    return replace(winner, **numbers).tallied(states.obs, states.weight)
 
 
 def _trial_episodes(env: Env) -> int:
@@ -96,15 +93,8 @@ def _gains(key: PRNGKeyArray, env: Env, new: RuleSet, old: RuleSet) -> bool:
     """Whether the return rises by two standard errors, on episodes that picked no winner."""
     keys = jax.random.split(key, _PROOF_TRIALS * _trial_episodes(env))
     batches = keys.reshape(_PROOF_TRIALS // _FINAL_TRIALS, -1)
-    gains = jnp.concatenate([_returns(b, env, new) - _returns(b, env, old) for b in batches])
+    gains = jnp.concatenate([returns_of(b, env, new) - returns_of(b, env, old) for b in batches])
     return bool(gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5)
-
-
-def _sample(key: PRNGKeyArray, episodes: Episodes, env: Env) -> Dataset:
-    alive = episodes.alive.ravel()
-    no_actions = jnp.zeros((len(alive), len(env.spec.actions)), jnp.float32)
-    states = Dataset(episodes.obs.reshape(len(alive), -1), no_actions, jnp.float32(alive))
-    return jax.jit(sample_of, static_argnums=2)(key, states, _ROWS)
 
 
 def _strategy(search: _Search) -> Any:
@@ -175,17 +165,11 @@ def _trials(search: _Search, keys: PRNGKeyArray, candidates: RuleSet) -> _Trial:
         returns = _returns_on_device(keys, search.env, candidates)
     else:
         each = (take(candidates, i) for i in range(len(candidates.shares)))
-        returns = jnp.stack([_returns(keys, search.env, rules) for rules in each])
+        returns = jnp.stack([returns_of(keys, search.env, rules) for rules in each])
     return _Trial(returns.mean(axis=1), _excess(search, candidates))
 
 
-def _returns(keys: PRNGKeyArray, env: Env, rules: RuleSet) -> Float[Array, "E"]:
-    """Rules that break the simulator come last."""
-    episodes = rollout(keys, env, rules)
-    return jnp.where(episodes.status == 0, episodes.returns, -jnp.inf)
-
-
-_returns_on_device = jax.jit(jax.vmap(_returns, (None, None, 0)))
+_returns_on_device = jax.jit(jax.vmap(returns_of, (None, None, 0)))
 
 
 @jax.jit

@@ -17,7 +17,7 @@ from orcaid_jax.envs import make
 from orcaid_jax.imitation.evaluation import evaluate
 from orcaid_jax.imitation.loop import Progress
 from orcaid_jax.imitation.report import Report
-from orcaid_jax.improve.evolution import evolve_return
+from orcaid_jax.improvement.evolution import evolve_return
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.teachers.adoption import adopt
@@ -73,6 +73,8 @@ def finetune(
     if is_traced((key, env, rules, teacher, max_error_rise)):
         raise OrcaidError("finetune compiles its own search: call it outside jit and vmap")
     key, env, rules = as_key(key), make(env), simplify(rules)
+    if rules.defers:
+        raise OrcaidError("these rules leave some states to a teacher; tune rules that cover all")
     check_count("generations", generations, 1, 10_000)
     check_count("population", population, 2, 4096)
     if population % 2:

@@ -1,0 +1,171 @@
+"""One self-contained page in which to explore rules (after ORCAID's appendix C)."""
+
+import json
+from dataclasses import dataclass, field
+from html import escape
+from importlib import resources
+from string import Template
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.run import Run
+from orcaid_jax.explain.recording import Recording, record
+from orcaid_jax.io.atomic import check_writable, write_bytes
+from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.rules import text
+from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.simplify import simplify
+
+_SCRIPTS = "rules", "dom", "sliders", "map", "episodes", "simulator", "main"
+# The map alone works out every condition at tens of thousands of points.
+_MAX_NUMBERS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Page:
+    """What `explore` returns. `html` is the whole page, and a notebook shows it."""
+
+    html: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        frame = 'title="Rules" sandbox="allow-scripts" style="width:100%;height:820px;border:0"'
+        return f'<div><iframe {frame} srcdoc="{escape(self.html)}"></iframe></div>'
+
+
+def explore(
+    rules: Run | Model,
+    path: PathLike | None = None,
+    *,
+    env: Any = None,
+    teacher: Policy | None = None,
+    episodes: int = 2,
+    key: PRNGKeyArray | None = None,
+) -> Page:
+    """Make a page with a slider for each feature and a map of the rules. It works offline.
+
+    Args:
+        rules: Rules, or anything that `ox.simplify` takes.
+        path: The HTML file to write.
+        env: An environment, or anything that `ox.envs.make` takes, in which to record episodes.
+        teacher: Its actions are shown beside those of the rules, and it plays episodes too.
+        episodes: How many each of them plays.
+        key: Picks their start states. By default `jax.random.key(0)`.
+    """
+    rules = simplify(rules)
+    if path is not None:
+        check_writable(path)
+    page = render(contents(rules, record(key, env, rules, teacher, episodes)))
+    if path is not None:
+        write_bytes(path, page.html.encode())
+    return page
+
+
+def contents(rules: RuleSet, recordings: list[Recording]) -> dict[str, Any]:
+    """All that the page's scripts read. Formulas are worded here, as everywhere else."""
+    rules, spec = jax.device_get(rules), rules.spec
+    if rules.weights.size + rules.gains.size > _MAX_NUMBERS:
+        raise OrcaidError(
+            f"with their zeros, the rules pass a page's limit of {_MAX_NUMBERS:,} numbers"
+        )
+    seen = np.vstack([each.states for each in recordings]) if recordings else None
+    lows, highs = _ranges(rules, seen)
+    return {
+        "summary": f"{len(rules)} rule{'s' * (len(rules) != 1)} of size {rules.size}",
+        "discrete": spec.discrete,
+        "masked": spec.masked,
+        "defers": rules.defers,
+        "notes": text.footnotes(rules),
+        "features": [
+            {"name": v.name, "binary": v.binary, "low": low, "high": high}
+            for v, low, high in zip(spec.features, lows.tolist(), highs.tolist(), strict=True)
+        ],
+        "start": _plain(_start(rules, lows, highs) if seen is None else seen[0]),
+        "actions": [
+            {"name": v.name}
+            | {k: x for k, x in (("low", v.low), ("high", v.high)) if np.isfinite(x)}
+            for v in spec.actions
+        ],
+        "conditions": [
+            {"text": text.inequality(rules, c), "weights": _plain(weights), "limit": _plain(limit)}
+            for c, (weights, limit) in enumerate(zip(rules.weights, rules.thresholds, strict=True))
+        ],
+        "rules": [
+            {
+                "title": text.title(rule, share),
+                "clauses": rules.literals(rule),
+                "premises": text.premises(rules, rule),
+                "formulas": text.consequences(rules, rule),
+                "gains": _plain(rules.gains[rule]),
+                "offsets": _plain(rules.offsets[rule]),
+            }
+            for rule, share in enumerate(rules.shares)
+        ],
+        "episodes": [
+            {
+                "title": title,
+                "states": _plain(states),
+                "teacher": None if its is None else _plain(its),
+            }
+            for title, states, its in recordings
+        ],
+    }
+
+
+def render(data: dict[str, Any]) -> Page:
+    def source(name: str) -> str:
+        return (resources.files(__package__) / "page" / name).read_text("utf-8")
+
+    # With no "<" left in it, no name can end the script element that holds the data.
+    safe = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    script = "\n".join(source(f"{name}.js") for name in _SCRIPTS)
+    return Page(
+        Template(source("page.html")).substitute(style=source("page.css"), data=safe, script=script)
+    )
+
+
+def _plain(values: Any) -> Any:
+    return as_printed(values).tolist()
+
+
+def _ranges(rules: RuleSet, seen: Float[np.ndarray, "N F"] | None) -> Float[np.ndarray, "2 F"]:
+    """Of the sliders: what episodes visit, or else the task's bounds, or else a guess."""
+    bounds, reach = as_printed(rules.spec.feature_bounds), _reach(rules)
+    low = np.where(np.isfinite(bounds[0]), bounds[0], np.minimum(bounds[1], 0) - reach)
+    high = np.where(np.isfinite(bounds[1]), bounds[1], np.maximum(low, 0) + reach)
+    if seen is not None:
+        least, most = as_printed(seen.min(axis=0)), as_printed(seen.max(axis=0))
+        varies, room = most > least, (most - least) / 4
+        low = np.where(varies, np.maximum(least - room, np.minimum(bounds[0], least)), low)
+        high = np.where(varies, np.minimum(most + room, np.maximum(bounds[1], most)), high)
+    high = np.where(high > low, high, low + np.maximum(np.abs(low), 1))
+    step = 10 ** np.floor(np.log10(high - low) - 1)
+    ends = as_printed([np.floor(low / step + 1e-6) * step, np.ceil(high / step - 1e-6) * step])
+    return np.where([v.binary for v in rules.spec.features], [[0], [1]], ends)
+
+
+def _reach(rules: RuleSet) -> Float[np.ndarray, "F"]:
+    """How far each feature, alone, must go to cross the conditions or to outweigh an offset."""
+    lines = np.vstack([rules.weights, *rules.gains]).astype(float)
+    constants = np.append(rules.thresholds, rules.offsets)
+    alone = (np.count_nonzero(lines, axis=1) == 1) & (np.arange(len(lines)) < len(rules.weights))
+    reach = []
+    for column in lines.T:
+        counts = (column != 0) & (constants != 0)
+        crossings = np.abs(constants[counts] / column[counts])
+        typical = np.median(crossings) if counts.any() else 0.5
+        reach.append(2 * crossings[alone[counts]].max(initial=typical))
+    return np.minimum(reach, 1e30)
+
+
+def _start(rules: RuleSet, low: np.ndarray, high: np.ndarray) -> Float[np.ndarray, "F"]:
+    """All flags are 0, but for those of legal actions."""
+    start = np.where((low <= 0) & (high >= 0), 0, low / 2 + high / 2)
+    start[rules.spec.observed :] = 1
+    return start

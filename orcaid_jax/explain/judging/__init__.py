@@ -1,0 +1,1 @@
+"""A language model's judgement of which of two surrogates is easier to understand."""

@@ -1,1 +1,0 @@
-"""Changes to finished rules that make them better controllers."""

@@ -1,0 +1,1 @@
+"""Better controllers from finished rules: by tuning their numbers, or by mirroring them."""

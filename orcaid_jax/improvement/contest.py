@@ -1,0 +1,72 @@
+"""Candidates that override the teacher, played from the same starts as the teacher."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from orcaid_jax.core.env import Env
+from orcaid_jax.core.policy import Actor, HostPolicy, as_policy
+from orcaid_jax.core.pytree import stack
+from orcaid_jax.envs.rollout import returns_of, runs_on_device
+from orcaid_jax.imitation.loop import Progress
+from orcaid_jax.rules.override import Override
+from orcaid_jax.rules.ruleset import RuleSet
+
+# On the host, a candidate stops once it is this many standard errors behind after a batch. One that
+# is as good as the teacher almost never does, so the test loses next to nothing of its level.
+_HOPELESS, _BATCH = 3.5, 8
+_DEVICE_STEPS = 2**23  # in one vmapped rollout
+
+
+def play(
+    keys: PRNGKeyArray,
+    env: Env,
+    teacher: Actor,
+    baseline: Float[np.ndarray, "E"],
+    candidates: list[RuleSet],
+    progress: Progress,
+) -> Float[np.ndarray, "B E"]:
+    """Each return less the teacher's. NaN where it did not play, or broke the simulator."""
+    progress(0, len(candidates))
+    if runs_on_device(env, teacher):
+        gains = np.asarray(_on_device(keys, env, teacher, stack(candidates))) - baseline
+    else:
+        gains = np.empty((len(candidates), len(keys)))
+        for place, rules in enumerate(candidates):
+            gains[place] = _on_host(keys, env, teacher, baseline, rules)
+            progress(place + 1, len(candidates))
+    return np.where(np.isfinite(gains), gains, np.nan)
+
+
+@jax.jit
+def _on_device(
+    keys: PRNGKeyArray, env: Env, teacher: Actor, candidates: RuleSet
+) -> Float[Array, "B E"]:
+    def returns(rules: RuleSet) -> Float[Array, "E"]:
+        return returns_of(keys, env, Override(rules, teacher, spec=env.spec))
+
+    count, steps = len(candidates.shares), len(keys) * env.horizon * env.agents
+    # Equal parts, since a remainder would compile the simulator again.
+    parts = -(-count // max(_DEVICE_STEPS // steps, 1))
+    places = jnp.arange(parts * -(-count // parts)).reshape(parts, -1) % count
+    by_part = jax.tree.map(lambda leaf: leaf[places], candidates)
+    return jax.lax.map(jax.vmap(returns), by_part).reshape(-1, len(keys))[:count]
+
+
+def _on_host(
+    keys: PRNGKeyArray, env: Env, teacher: Actor, baseline: Float[np.ndarray, "E"], rules: RuleSet
+) -> Float[np.ndarray, "E"]:
+    policy: Actor = Override(rules, teacher, spec=env.spec)
+    if isinstance(teacher, HostPolicy):
+        policy = as_policy(policy.values, env.spec, "teacher")
+    gains, played = np.full(len(keys), np.nan), 0
+    while played < len(keys):
+        batch = slice(played, played := played + max(played, _BATCH))
+        gains[batch] = np.asarray(returns_of(keys[batch], env, policy)) - baseline[batch]
+        so_far = gains[:played]
+        if not np.isfinite(so_far).all():
+            break
+        if so_far.mean() < -_HOPELESS * so_far.std(ddof=1) / len(so_far) ** 0.5:
+            break
+    return gains

@@ -1,0 +1,178 @@
+"""Finding a teacher's weak spots with mirrored rules (ORCAID appendix B)."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from orcaid_jax.core.errors import OrcaidError, raise_on
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.pytree import is_traced
+from orcaid_jax.core.run import Run
+from orcaid_jax.core.settings import as_key, check_count
+from orcaid_jax.envs import make
+from orcaid_jax.envs.rollout import rollout
+from orcaid_jax.imitation.collect import sample_states
+from orcaid_jax.imitation.evaluation import check_fit, evaluate
+from orcaid_jax.imitation.loop import Progress
+from orcaid_jax.imitation.report import Report
+from orcaid_jax.improvement.contest import play
+from orcaid_jax.improvement.mirrors import Head, Mirror, Wishes, mirrored, trimmed
+from orcaid_jax.numerics.statistics import dunnett, interval
+from orcaid_jax.rules.override import Override
+from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.teachers.adoption import adopt
+
+_LEVEL = 0.05
+_CONFIRMING = 4  # times the episodes of a candidate
+_DRAWS = 20  # for each candidate that is wanted; some repeat, and some never fire
+# For episodes of 1,000 steps or more. Shorter ones can afford up to four times as many of both.
+_CANDIDATES, _EPISODES = 50, 64
+_SHOWN = 5
+# Sets the search's start states apart from those of a distillation or evaluation with the same key.
+_SEARCH_STREAM = 0x3144
+
+
+class Candidate(NamedTuple):
+    """One mirror, and how it did on the episodes of the search, which flatter the best."""
+
+    mirror: Mirror
+    gain: float  # its mean return less the teacher's; NaN if it broke the simulator
+    p_value: float  # by Dunnett's test, so adjusted for the number of candidates
+    episodes: int  # fewer if it was hopeless
+
+
+@dataclass(frozen=True)
+class Improvement:
+    """What `improve` returns. It prints the weakness in words.
+
+    Attributes:
+        policy: The teacher, overridden by the winning rules. None unless their gain was confirmed.
+        candidates: All that played, the winner first.
+        report: The winner against the teacher on fresh episodes. None if there was no winner.
+    """
+
+    policy: Override | None
+    candidates: list[Candidate]
+    report: Report | None
+    source: RuleSet
+
+    @property
+    def rules(self) -> RuleSet | None:
+        """The mirrored rules that expose the weakness. Shares are of the teacher's states."""
+        return None if self.policy is None else self.policy.rules
+
+    def __str__(self) -> str:
+        spec, count = self.source.spec, len(self.candidates)
+        lines = [f"The best of {count} mirror{'s' * (count != 1)}", f"  {'gain':>10} {'p':>7}"]
+        for mirror, gain, p_value, _ in self.candidates[:_SHOWN]:
+            lines.append(f"  {gain:+10.4g} {p_value:7.4f}  {mirror.described(spec)}")
+        if self.report is None:
+            return "\n".join([*lines, "", "No weakness found: no gain is beyond chance."])
+        gains = _gains(self.report)
+        low, high = interval(gains) or (np.nan, np.nan)
+        lines += ["", "The first, on fresh episodes", *str(self.report).splitlines()[:4]]
+        lines += [f"{'gain':<18}{gains.mean():.4g}  (95% interval {low:.4g} to {high:.4g})", ""]
+        if self.policy is None:
+            return "\n".join([*lines, "No weakness found: the gain was not confirmed."])
+        lines.append("The teacher is weak in the following states, and does better by these rules:")
+        return "\n".join([*lines, self.candidates[0].mirror.described(spec), "", str(self.policy)])
+
+
+def improve(
+    key: PRNGKeyArray,
+    env: Any,
+    rules: Run | Model,
+    teacher: Policy,
+    *,
+    which: int | Sequence[int] = 2,
+    axes: int | Sequence[str] = 4,
+    head: Head | None = None,
+    actions: Sequence[str] | None = None,
+    centre: Mapping[str, float] | None = None,
+    candidates: int | None = None,
+    episodes: int | None = None,
+    progress: Progress | None = None,
+) -> Improvement:
+    """Let mirrored rules override the teacher, and see whether any makes it better.
+
+    Whatever is not fixed below is drawn at random for each candidate. The best one that passes
+    Dunnett's test at 5% must show its gain again, on four times as many fresh episodes.
+
+    Args:
+        key: Picks all that is random.
+        env: An environment, or anything that `ox.envs.make` takes.
+        rules: The teacher's rules, or anything that `ox.simplify` takes.
+        teacher: The policy to improve.
+        which: A list of the rules to mirror together, numbered from 1; or the most to draw.
+        axes: A list of the features to mirror in together; or the most to draw.
+        head: "keep" leaves formulas as they are, as in the paper. "flip" mirrors them too.
+        actions: Those that "flip" reverses or, if they are discrete, swaps in pairs.
+        centre: By name, the value about which a feature or action is mirrored. By default 0.
+        candidates: The most mirrors to try. By default 50, and up to 200 if episodes are short.
+        episodes: How many each plays, from the teacher's starts. By default 64, and up to 256.
+        progress: Called with (candidates done, candidates in all).
+    """
+    if is_traced((key, env, rules, teacher)):
+        raise OrcaidError("improve compiles its own search: call it outside jit and vmap")
+    key, env, rules = as_key(key), make(env), simplify(rules)
+    check_fit(rules, env)
+    wishes, actor = Wishes(which, axes, head, actions, centre or {}), adopt(teacher, env, "teacher")
+    wishes.check(rules)
+    effort = min(max(1000 // (env.horizon * env.agents), 1), 4)
+    candidates = effort * _CANDIDATES if candidates is None else candidates
+    episodes = effort * _EPISODES if episodes is None else episodes
+    check_count("candidates", candidates, 1, 10_000)
+    check_count("episodes", episodes, 8, 10_000)
+
+    keys = jax.random.split(jax.random.fold_in(key, _SEARCH_STREAM), episodes + 1)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(keys[0])))
+    alone = rollout(keys[1:], env, actor, actor, teacher_share=1.0)
+    raise_on(alone.status)
+    states = sample_states(keys[0], alone, env.spec)
+    drawn = wishes.draws(rng, rules, _DRAWS * candidates)
+    images = ((m, mirrored(rules, m).tallied(states.obs, states.weight)) for m in drawn)
+    entrants = dict(itertools.islice((each for each in images if each[1].shares.any()), candidates))
+    if not entrants:
+        raise OrcaidError(
+            "no such mirror fires on the teacher's states; try other rules, axes or centres"
+        )
+
+    baseline, report = np.asarray(alone.returns, float), progress or (lambda done, total: None)
+    gains = play(keys[1:], env, actor, baseline, list(entrants.values()), report)
+    ranked = rank(rng, list(entrants), gains)
+    if ranked[0].p_value > _LEVEL:
+        return Improvement(None, ranked, None, rules)
+    policy = Override(trimmed(entrants[ranked[0].mirror]), actor, spec=rules.spec)
+    fresh = evaluate(key, env, policy, teacher=teacher, episodes=_CONFIRMING * episodes)
+    return Improvement(policy if confirmed(_gains(fresh)) else None, ranked, fresh, rules)
+
+
+def rank(
+    rng: np.random.Generator, mirrors: list[Mirror], gains: Float[np.ndarray, "B E"]
+) -> list[Candidate]:
+    """Those that pass the test first, and then by gain."""
+    played = np.isfinite(gains)
+    whole, counts, p_values = played.all(axis=1), played.sum(axis=1), np.ones(len(gains))
+    if whole.any():
+        p_values[whole] = dunnett(rng, gains[whole])
+    means = np.where(counts > 0, np.nansum(gains, axis=1) / np.maximum(counts, 1), np.nan)
+    order = np.lexsort((-means, p_values > _LEVEL))
+    return [
+        Candidate(mirrors[i], float(means[i]), float(p_values[i]), int(counts[i])) for i in order
+    ]
+
+
+def confirmed(gains: Float[np.ndarray, "E"]) -> bool:
+    ends = interval(gains)
+    return ends is not None and ends[0] > 0
+
+
+def _gains(report: Report) -> Float[np.ndarray, "E"]:
+    return np.asarray(report.returns, float) - np.asarray(report.teacher_returns, float)

@@ -1,0 +1,28 @@
+"""Proofs about rules, by linear programs."""
+
+from orcaid_jax.verify.audit import Audit, Overlap, audit
+from orcaid_jax.verify.claims import Verdict, check
+from orcaid_jax.verify.extremes import (
+    Jump,
+    Radius,
+    action_range,
+    largest_jumps,
+    possible_actions,
+    radius,
+)
+from orcaid_jax.verify.solver import Unknown
+
+__all__ = [
+    "Audit",
+    "Jump",
+    "Overlap",
+    "Radius",
+    "Unknown",
+    "Verdict",
+    "action_range",
+    "audit",
+    "check",
+    "largest_jumps",
+    "possible_actions",
+    "radius",
+]
