@@ -5,18 +5,16 @@
 Run it on an idle machine. It rewrites its table in the docs, and exits with 1 on a missed target.
 """
 
-import argparse
 import contextlib
 import sys
 import time
-from pathlib import Path
 from unittest import mock
 
 import gymnasium
 import jax
 import peers
 import report
-from measures import timed
+from measures import teachers_folder, timed
 from tasks import named
 
 import orcaid_jax as ox
@@ -67,9 +65,7 @@ def measure(task, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("teachers", type=Path, help="the folder of .npz files")
-    folder = parser.parse_args().teachers
+    folder = teachers_folder(__doc__)
     runs = {task.teacher: measure(task, folder) for task in named("Hopper", "HalfCheetah")}
     report.record("distill_speed", runs)
     return any(

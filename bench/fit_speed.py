@@ -5,17 +5,15 @@
 Run it on an idle machine. It rewrites its tables in the docs, and exits with 1 on a missed target.
 """
 
-import argparse
 import statistics
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpy_tree
 import report
-from measures import timed
+from measures import teachers_folder, timed
 from tasks import named
 
 import orcaid_jax as ox
@@ -116,9 +114,7 @@ def with_more_rows(obs, actions, student):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("teachers", type=Path, help="the folder of .npz files")
-    folder = parser.parse_args().teachers
+    folder = teachers_folder(__doc__)
     fits = {}
     for task in named("Hopper", "HalfCheetah"):
         env, teacher = task.load(folder)

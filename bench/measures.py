@@ -1,10 +1,17 @@
-"""Time and memory."""
+"""What the benchmarks share: time, memory, and their one argument."""
 
+import argparse
 import re
 import time
 from pathlib import Path
 
 import jax
+
+
+def teachers_folder(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("teachers", type=Path, help="the folder of .npz files")
+    return parser.parse_args().teachers
 
 
 def timed(function, *arguments):

@@ -292,12 +292,19 @@ def mirrors():
             )
 
 
+def verify_speed():
+    boxes = recorded("verify_speed")
+    yield "seconds", *boxes
+    for query in next(iter(boxes.values()), ()):
+        yield query, *(f"{seconds[query]:.2f}" for seconds in boxes.values())
+
+
 TABLES = {
     table.__name__: table
     for table in (
         *(default_recipe, peer_returns, peer_errors, large_tasks, no_budget, fine_tuning),
         *(fit_speed, scaling, distill_speed, decision_speed, large_log),
-        *(classic_tasks, table_ii, smax_defaults, mirrors),
+        *(classic_tasks, table_ii, smax_defaults, mirrors, verify_speed),
     )
 } | {
     "paper_ablations": lambda: ablations(contenders.PAPER_ABLATIONS),

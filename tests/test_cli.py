@@ -100,12 +100,45 @@ def test_the_users_own_task_is_found_in_the_current_folder(orcaid, tmp_path):
     assert -17 < json.loads(result.stdout)["return"] < 0
 
 
+def test_verify_exits_by_what_it_found(orcaid, tmp_path):
+    proved = orcaid("verify", RULES, "--given", "position <= 0", "--state=0,0,0")
+    assert proved.returncode == 0, proved.stderr
+    assert "no dead rule, gap or overlap" in proved.stdout
+    assert (
+        "largest jump      force: " in proved.stdout
+        and "radius            0.192308" in proved.stdout
+    )
+
+    refuted = orcaid("verify", RULES, "--require", "force <= 1", "--require", "force <= 0.9")
+    assert refuted.returncode == 3
+    assert "force <= 1        proved" in refuted.stdout and "violated: force = 1" in refuted.stdout
+    assert orcaid("verify", RULES, "--timeout", "0").returncode == 4
+    (tmp_path / "edited.json").write_text(Path(RULES).read_text().replace(', ["not c2"]', ""))
+    edited = orcaid("verify", "edited.json")
+    assert edited.returncode == 3 and "violated: no rule fires at" in edited.stdout
+
+
+def test_an_improved_policy_is_saved_and_evaluated(orcaid, tmp_path):
+    rules, task = RULES.replace("rules_v1", "pendulum"), [*PENDULUM, "--teacher", "weak.npz"]
+    # A teacher that never pushes.
+    layers = {"w0": [[0], [0], [1]], "b0": [0], "w1": [[0]], "b1": [0], "low": [-2], "high": [2]}
+    scaling = {"obs_mean": np.zeros(3), "obs_std": np.ones(3), "obs_clip": np.inf}
+    np.savez(tmp_path / "weak.npz", **layers, **scaling, activation="relu", output="clip")
+    mirror = ["--which", "1,2,3,4,5,6", "--axes", "sin_theta,theta_dot", "--actions", "torque"]
+    found = orcaid("improve", rules, *task, *mirror, "--episodes", "16", "--out", "better.json")
+    assert "Where no rule fires, the teacher acts." in found.stdout, found.stderr
+    figures = json.loads(orcaid("evaluate", "better.json", *task, "--json").stdout)
+    assert figures["return"] > -300 > figures["teacher_return"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["show", "missing.json"], "missing.json: No such file"),
         (["evaluate", RULES, *PENDULUM], "3 features and give 2 actions"),
         (["export", RULES, RULES], "would destroy"),
+        (["explore", RULES, "--serve"], "needs an --env"),
+        (["verify", RULES, "--require", "power <= 1"], "nothing here is named 'power'"),
         (["fit", "log.csv", "--actions", "u", "--out", "log.csv"], "would destroy"),
         (["finetune", RULES, *PENDULUM, "--out", RULES], "would destroy"),
         (["distill", *PENDULUM, "--teacher", "x", "--out", "r.json", "--plot", "c.gif"], "suffix"),

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from ctypes.util import find_library
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -198,6 +199,7 @@ def served(rules, env):
     assert server.returncode == 0
 
 
+@pytest.mark.skipif(not find_library("OSMesa"), reason="MuJoCo cannot draw without a display")
 def test_served_sliders_set_qpos_and_qvel_and_the_picture_follows(page, tmp_path):
     spec = Spec(variables("feature", 11), variables("action", 3, bounds=(-1, 1)))
     ox.save(replace(dense_rules(0, 1, 11, 3), spec=spec), tmp_path / "r.json")

@@ -102,7 +102,8 @@ CRITERIA = {
 }
 
 Score = Annotated[int, Field(ge=1, le=5, strict=True)]
-Reason = Annotated[str, Field(min_length=1)]
+# The length is asked for, so that a small model cannot ramble on, but a longer reason is no fault.
+Reason = Annotated[str, Field(min_length=1, json_schema_extra={"maxLength": 200})]
 
 
 class Marks(BaseModel):
