@@ -5,7 +5,6 @@
 Run it on an idle machine. It rewrites its tables in the docs, and exits with 1 on a missed target.
 """
 
-import argparse
 import ctypes
 import statistics
 import subprocess
@@ -19,7 +18,7 @@ import onnx
 import onnxruntime
 import report
 from fit_speed import ROWS, visited
-from measures import peak_gigabytes, timed
+from measures import peak_gigabytes, teachers_folder, timed
 from tasks import named
 
 import orcaid_jax as ox
@@ -114,9 +113,7 @@ def decisions(task, teachers, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("teachers", type=Path, help="the folder of .npz files")
-    teachers, tasks = parser.parse_args().teachers, named("Pendulum", "HalfCheetah")
+    teachers, tasks = teachers_folder(__doc__), named("Pendulum", "HalfCheetah")
     with tempfile.TemporaryDirectory() as folder:
         log = large_log(ox.teachers.load(teachers / "HalfCheetah-sac.npz"), Path(folder))
         times = {task.teacher: decisions(task, teachers, Path(folder)) for task in tasks}

@@ -102,8 +102,7 @@ CRITERIA = {
 }
 
 Score = Annotated[int, Field(ge=1, le=5, strict=True)]
-# The length is asked for, so that a small model cannot ramble on, but a longer reason is no fault.
-Reason = Annotated[str, Field(min_length=1, json_schema_extra={"maxLength": 200})]
+Reason = Annotated[str, Field(min_length=1)]
 
 
 class Marks(BaseModel):
