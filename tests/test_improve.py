@@ -50,6 +50,15 @@ def test_discrete_actions_trade_places():
     np.testing.assert_array_equal(act(image, states), 2 - act(rules, states * [1, -1]))
 
 
+def test_a_masks_flags_trade_places_with_their_actions():
+    rules = replace(dense_rules(0, 1, 5, 3), spec=choice_spec(2, 3, masked=True))
+    states = np.random.default_rng(0).normal(0, 3, (200, 5))
+    states[:, 2:], states[:, 3] = states[:, 2:] > 0, 1
+    image = mirrored(rules, Mirror((1, 2), ("x1",), "flip", ("a0", "a2")))
+    expected = 2 - act(rules, states[:, [0, 1, 4, 3, 2]] * [1, -1, 1, 1, 1])
+    np.testing.assert_array_equal(act(image, states), expected)
+
+
 def test_the_bootstrap_agrees_with_scipys_dunnett_on_normal_returns():
     rng = np.random.default_rng(0)
     control, *others = rng.normal(size=(7, 600)) + np.linspace(0, 0.15, 7)[:, None]

@@ -12,7 +12,7 @@ import orcaid_jax as ox
 from orcaid_jax.cli import main
 from orcaid_jax.explain.judging.rubric import CRITERIA
 
-SECRET = "key-of-the-test"
+SECRET = "key/of/the/test"
 SMALL, LARGE = FIXTURES / "rules_v1.json", FIXTURES / "pendulum.json"
 
 
@@ -125,6 +125,19 @@ def test_rate_limits_and_malformed_replies_are_asked_again(judge, endpoint, trou
 def test_a_reply_may_follow_thoughts_and_stand_in_a_fence(judge, endpoint):
     judge(lambda prompt: f"<think>{{hm}}</think>Here:\n```json\n{fair(prompt)}\n```")
     assert len(endpoint.requests) == 2
+
+
+def test_scores_may_be_quoted_and_no_echo_of_the_key_is_kept(judge, endpoint, tmp_path):
+    echo = (
+        reply(5.0, 1).replace("because", SECRET.replace("/", "\\/")).replace('"B": 1', '"B": "1"')
+    )
+    assert judge(echo).scores[0, 0].tolist() == [5, 1] and len(endpoint.requests) == 2
+    assert SECRET not in (tmp_path / "a.json").read_text()
+    with pytest.raises(ox.OrcaidError, match=r"no chat completion.*no credit for \[key\]"):
+        judge(
+            *[(200, json.dumps({"error": f"no credit for {SECRET}"}))] * 6,
+            endpoint=f"{endpoint.address}beta",
+        )
 
 
 def test_a_model_that_never_answers_is_reported_and_takes_its_other_order_along(judge):

@@ -141,6 +141,7 @@ def test_strict_inequalities_and_the_clip(step):
 def test_an_unbounded_action_has_an_infinite_range(typed):
     rules = typed(["x"], {}, [([[]], {"u": line(1, x=2)})])
     assert np.ravel(verify.action_range(rules, 0)) == pytest.approx([1, np.inf])
+    assert verify.check(rules, "u <= 1e8").action > 1e8
 
 
 def test_a_flag_is_never_between_its_values(typed):
@@ -158,6 +159,28 @@ def test_a_flags_value_that_leaves_only_a_strict_boundary_does_not_count(typed):
     cases = [([["c"]], {"u": line()}), ([["not c"]], {"u": line(9, on=-8)})]
     rules = typed(["x", FLAG], {"c": ({"on": 1, "x": 1}, 1)}, cases)
     assert verify.action_range(rules, 0, 1)[1] == pytest.approx([1], abs=1e-5)
+
+
+def test_a_rule_that_only_float32_reaches_counts(typed):
+    cases = [([["c"]], {"u": line()}), ([["not c"]], {"u": line(100)})]
+    edge = typed(["x"], {"c": ({"x": 3}, 0.9)}, cases)
+    assert edge([0.3]) == 100 == verify.action_range(edge, 0, 0.3)[1]
+    assert verify.check(edge, "u <= 0", given="0 <= x <= 0.3").state == np.float32(0.3)
+    flags = typed([FLAG, FLAG | {"name": "b"}], {"c": ({"on": 0.6, "b": 0.1}, 0.7)}, cases)
+    assert flags([1, 1]) == 100 == verify.largest_jumps(flags)["u"].size
+    assert verify.check(flags, "u <= 0").state.tolist() == [1, 1] and verify.audit(flags)
+
+    conditions = {"a": ({"x": 0.1, "y": 0.3}, 0.7), "b": ({"x": 1, "y": 3}, 7)}
+    twice = typed(["x", "y"], conditions, [([[when]], {"u": line()}) for when in ("a", "not b")])
+    assert np.isnan(twice(verify.audit(twice).gaps[0]))
+
+
+def test_a_radius_among_many_rules_and_features():
+    rules = dense_rules(1, 5, 17, 3)
+    radius, nearest = verify.radius(rules, np.zeros(17), tolerance=0.1)
+    change = in_float64(rules, np.outer([0, 0.999, 1.001], nearest))[1]
+    assert np.abs(nearest).max() == pytest.approx(radius)
+    assert np.abs(change[1] - change[0]).max() <= 0.1 < np.abs(change[2] - change[0]).max()
 
 
 def test_an_edited_file_has_its_dead_rule_gap_and_overlap_found(typed):

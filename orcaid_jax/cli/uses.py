@@ -48,11 +48,11 @@ def verify(options: Namespace) -> int:
     findings: dict[str, ox.verify.Audit | ox.verify.Verdict] = {
         claim: ox.verify.check(rules, claim, **region) for claim in options.require
     }
-    findings["all inputs"] = ox.verify.audit(rules, timeout=options.timeout)
+    findings["all inputs"] = audit = ox.verify.audit(rules, timeout=options.timeout)
     statuses = {finding.status for finding in findings.values()}
 
     # A gap has no action, and the audit has already shown it.
-    covered = not (findings["all inputs"].gaps or rules.defers)  # type: ignore[union-attr]
+    covered = not audit.gaps
     measures: dict[str, Callable[[], Iterator[str]]] = {}
     if covered and not options.require:
         measures["actions"] = lambda: _actions(rules, region)

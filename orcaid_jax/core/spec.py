@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -127,6 +127,8 @@ class Spec:
 
     def as_observation(self, obs: ArrayLike, legal: ArrayLike | None = None) -> Float[Array, "F"]:
         """Cast one observation, or say why it does not fit."""
+        if isinstance(obs, Mapping):
+            raise OrcaidError(f"the policy takes one flat vector; {choices(self.feature_names)}")
         obs = jnp.asarray(obs, jnp.float32)
         if legal is not None:
             if not self.masked or np.shape(legal) != (len(self.actions),):

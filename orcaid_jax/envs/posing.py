@@ -1,5 +1,6 @@
 """Setting a Gymnasium simulator's state by hand, to see its observation and its picture."""
 
+import atexit
 import math
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ class Poser:
                 "this task's state cannot be set: that needs MuJoCo's qpos and qvel, or a `state` "
                 "array; the page works without a server"
             )
+        atexit.register(self.core.close)  # while OpenGL is still there
         self.controls = _joints(self.core) if self.mujoco else _states(self.core, env)
         start, first = self.observe([c.value for c in self.controls]), env.flatten(np, first)
         if start.shape != first.shape or not np.allclose(start, first, atol=1e-5):

@@ -123,6 +123,7 @@ def improve(
         raise OrcaidError("improve compiles its own search: call it outside jit and vmap")
     key, env, rules = as_key(key), make(env), simplify(rules)
     check_fit(rules, env)
+    which, axes = (np.asarray(wish).tolist() for wish in (which, axes))
     wishes, actor = Wishes(which, axes, head, actions, centre or {}), adopt(teacher, env, "teacher")
     wishes.check(rules)
     effort = min(max(1000 // (env.horizon * env.agents), 1), 4)

@@ -66,7 +66,11 @@ def mirrored(rules: RuleSet, mirror: Mirror) -> RuleSet:
     """In the shapes of `rules`, so that all mirrors share a program. Other rules never fire."""
     rules, spec = jax.device_get(rules), rules.spec
     signs, shift = _reflection(spec.feature_names, mirror.axes, mirror)
-    gains, offsets = np.asarray(rules.gains), np.asarray(rules.offsets)
+    weights, gains, offsets = (
+        rules.weights * signs,
+        np.asarray(rules.gains),
+        np.asarray(rules.offsets),
+    )
     if mirror.head == "flip":
         gains, offsets = gains * signs, offsets + gains @ shift
     if spec.discrete:
@@ -75,14 +79,20 @@ def mirrored(rules: RuleSet, mirror: Mirror) -> RuleSet:
             np.arange(gains.shape[1]),
         )
         order[places[::2]], order[places[1::2]] = places[1::2], places[::2]
-        gains, offsets = gains[:, order], offsets[:, order]
+        # A mask's flags trade places with their actions.
+        columns = np.append(np.arange(spec.observed), spec.observed + order)[: len(signs)]
+        weights, gains, offsets = (
+            weights[:, columns],
+            gains[:, order][..., columns],
+            offsets[:, order],
+        )
     else:
         turn, lift = _reflection(spec.action_names, mirror.actions, mirror)
         gains, offsets = gains * turn[:, None], offsets * turn + lift
     chosen = np.isin(rules.rule_of_clause + 1, mirror.rules)
     return replace(
         rules,
-        weights=_numbers(rules.weights * signs),
+        weights=_numbers(weights),
         thresholds=_numbers(rules.thresholds - rules.weights @ shift),
         rule_of_clause=jnp.where(chosen, rules.rule_of_clause, len(rules)),
         gains=_numbers(gains),
@@ -110,7 +120,7 @@ def trimmed(rules: RuleSet) -> RuleSet:
 
 @dataclass(frozen=True)
 class Wishes:
-    """What the user fixed of a mirror. A count is the most to draw, and None leaves it open."""
+    """What the user fixed of a mirror. A count is the most to draw."""
 
     rules: int | Sequence[int]
     axes: int | Sequence[str]
@@ -120,6 +130,11 @@ class Wishes:
 
     def check(self, rules: RuleSet) -> None:
         spec = rules.spec
+        for name, wish in ("which", self.rules), ("axes", self.axes):
+            if not isinstance(wish, int | Sequence):
+                raise OrcaidError(f"{name} must be a list, or the most to draw, not {wish!r}")
+        if not isinstance(self.centre, Mapping):
+            raise OrcaidError(f"centre must map names to values, not {self.centre!r}")
         if isinstance(self.rules, int):
             check_count("a count of rules", self.rules, 1, MAX_WIDTH)
         elif not len(self.rules) or set(self.rules) - set(range(1, len(rules) + 1)):

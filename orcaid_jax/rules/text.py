@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
@@ -144,6 +145,7 @@ def quoted(name: str) -> str:
     """Unless it is one word or a path like arm.angle[0], so that no name can pass for a formula."""
     steps = re.sub(r"\[\d+\]", "", name).split(".")
     plain = all(step.isidentifier() for step in steps) and not name.startswith("[")
+    plain = plain and unicodedata.is_normalized("NFKC", name)  # or a parser would read another
     return name if plain else json.dumps(name, ensure_ascii=False)
 
 

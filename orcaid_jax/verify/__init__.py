@@ -2,14 +2,9 @@
 
 from orcaid_jax.verify.audit import Audit, Overlap, audit
 from orcaid_jax.verify.claims import Verdict, check
-from orcaid_jax.verify.extremes import (
-    Jump,
-    Radius,
-    action_range,
-    largest_jumps,
-    possible_actions,
-    radius,
-)
+from orcaid_jax.verify.jumps import Jump, largest_jumps
+from orcaid_jax.verify.ranges import action_range, possible_actions
+from orcaid_jax.verify.robustness import Radius, radius
 from orcaid_jax.verify.solver import Unknown
 
 __all__ = [

@@ -16,6 +16,7 @@ from orcaid_jax.rules.text import assignments
 from orcaid_jax.verify.claims import UNREPLAYED, Outcome
 from orcaid_jax.verify.geometry import TIMEOUT, Geometry
 from orcaid_jax.verify.region import Region
+from orcaid_jax.verify.rounding import seam
 from orcaid_jax.verify.solver import Unknown
 
 
@@ -102,6 +103,11 @@ def audit(rules: Run | Model, *, timeout: float = TIMEOUT) -> Audit:
             if state is not None:
                 pairs.add((first, second))
                 found.overlaps.append(Overlap(first + 1, second + 1, state))
+
+        if not (found.gaps or rules.defers):
+            inner = np.array([geometry.solver.witness(cell.region) for cell in cells])
+            state = seam(rules, inner, geometry.solver.units * ~geometry.solver.binary)
+            found.gaps += [] if state is None else [state]
     except Unknown as error:
         found.doubt = str(error)
     return found

@@ -14,10 +14,11 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.numerics.decimals import as_printed
-from orcaid_jax.rules.minimise import Clause, Literal, natural_units
+from orcaid_jax.rules.minimise import Clause, natural_units
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.verify.region import Region, constant
+from orcaid_jax.verify.rounding import sides
 from orcaid_jax.verify.solver import Solver
 from orcaid_jax.verify.statements import inequalities
 
@@ -63,7 +64,7 @@ class Geometry:
             np.where(flags, np.ceil(low).clip(min=0), low),
             np.where(flags, np.floor(high).clip(max=1), high),
         )
-        for text in [given] if isinstance(given, str) else given:
+        for text in [given] if isinstance(given, str) else given or ():
             for inequality in inequalities(text, self.spec.feature_names):
                 region = region.where(*inequality)
         if not self.solver.meet(region):  # anything could be proved of it
@@ -86,14 +87,15 @@ class Geometry:
             raise OrcaidError(f"{name} holds a NaN")
         return side
 
-    def within(self, region: Region, literals: Clause | Sequence[Literal]) -> Region:
-        for condition, holds in sorted(literals):
+    def within(self, region: Region, clause: Clause) -> Region:
+        for condition, holds in sorted(clause):
             region = region.where(self.conditions[condition] * (1 if holds else -1), not holds)
         return region
 
     def cells(self, region: Region) -> Iterator[Cell]:
         """A partition of the region, by the first rule that fires."""
         waiting = [(region, self.clauses)]
+        rows = sides(self.rules, self.conditions, region, self.solver.binary)
         while waiting:
             region, clauses = waiting.pop()
             if not self.solver.meet(region):
@@ -111,7 +113,7 @@ class Geometry:
                     for clause, rule in clauses
                     if (condition, not holds) not in clause
                 ]
-                waiting.append((self.within(region, [(condition, holds)]), rest))
+                waiting.append((region.where(rows[int(holds), condition], not holds), rest))
 
     def beyond(
         self, cell: Cell, action: int, sign: float, limit: Float[np.ndarray, "F+1"], strict: bool

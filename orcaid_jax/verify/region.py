@@ -32,6 +32,10 @@ class Region(NamedTuple):
         )
         return self._replace(low=low, high=high)
 
+    def substituted(self, feature: int, value: float) -> "Region":
+        """The states that would be in it if a feature had this value."""
+        return self._replace(rows=substituted(self.rows, feature, value))
+
     def contains(self, point: Float[np.ndarray, "F"]) -> bool:
         terms = self.rows * np.append(point, 1)
         values, noise = terms.sum(axis=1), 1e-14 * np.abs(terms).sum(axis=1)
@@ -43,6 +47,13 @@ def closure(*regions: Region) -> Region:
     """Where all the regions or their boundaries meet. They share one box."""
     rows = np.vstack([region.rows for region in regions])
     return regions[0]._replace(rows=rows, strict=np.zeros(len(rows), bool))
+
+
+def substituted(rows: Float[np.ndarray, "C F+1"], feature: int, value: float) -> np.ndarray:
+    rows = rows.copy()
+    rows[:, -1] += value * rows[:, feature]
+    rows[:, feature] = 0
+    return rows
 
 
 def constant(value: float, like: Float[np.ndarray, "F+1"]) -> Float[np.ndarray, "F+1"]:

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from scipy.optimize import linprog
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.verify.region import Region, closure
+from orcaid_jax.verify.region import Region, closure, constant
 
 _SOLVED, _UNBOUNDED = 0, 3
 _OPTIONS = {
@@ -25,6 +25,8 @@ _OPTIONS = {
 _NOISE = 1e-12
 # The most by which a bound may exceed the value that is reached, beside its terms.
 _SLACK = 1e-7
+# Toward an open side, a slope this small counts as none. Any at all would leave no bound.
+_FLAT = 1e-9
 _FLOAT32 = 2.0**-24
 
 
@@ -83,7 +85,9 @@ class Solver:
         if (region.low > region.high).any():
             return None
         rows = region.rows / self._lengths(region.rows)[:, None]
-        cap, loose = np.eye(rows.shape[1])[-1], np.ones(len(rows), bool)
+        # Deep enough for float32 to tell the state from the boundary.
+        cap = constant(max(1, 1e-3 * np.abs(rows[:, -1]).max(initial=0)), np.append(region.low, 1))
+        loose = np.ones(len(rows), bool)
         while True:
             best = self._maximin(np.vstack([rows[loose], cap]), region._replace(rows=rows[~loose]))
             if best.bound < -best.noise:
@@ -142,7 +146,9 @@ def _certified(
         raise Unknown("the solver gave no proof of its answer")
     weights /= weights[:pieces].sum()
     mix, sizes = weights @ rows, weights @ np.abs(rows)
-    slopes = np.where(np.abs(mix[:-1]) > _NOISE * sizes[:-1].max(), mix[:-1], 0)
+    open_ended = np.isinf(np.where(mix[:-1] > 0, box[1], box[0]))
+    flat = np.abs(mix[:-1]) <= np.where(open_ended, _FLAT, _NOISE) * sizes[:-1].max()
+    slopes = np.where(flat, 0, mix[:-1])
     corner = np.select([slopes > 0, slopes < 0], box[::-1], point)
     bound, terms = slopes @ corner + mix[-1], sizes @ np.append(np.abs(point), 1)
 

@@ -19,14 +19,14 @@ class Question(BaseModel, frozen=True):
     """All that makes an answer reusable. If `swapped`, the second surrogate was case A."""
 
     model: str
-    prompt_sha256: str
+    sha256: str  # of the endpoint and the prompt
     swapped: bool
     repeat: int
 
     @classmethod
-    def of(cls, model: str, prompt: str, swapped: bool, repeat: int) -> "Question":
-        digest = hashlib.sha256(prompt.encode()).hexdigest()
-        return cls(model=model, prompt_sha256=digest, swapped=swapped, repeat=repeat)
+    def of(cls, endpoint: str, model: str, prompt: str, swapped: bool, repeat: int) -> "Question":
+        digest = hashlib.sha256(f"{endpoint.rstrip('/')} {prompt}".encode()).hexdigest()
+        return cls(model=model, sha256=digest, swapped=swapped, repeat=repeat)
 
 
 class Answer(BaseModel):

@@ -53,28 +53,32 @@ class Client:
         """The reply or, if none was valid, what was wrong with the last."""
         content = prompt
         for _ in range(_TRIES):
-            text = self._hidden(self._complete(model, content)).rpartition("</think>")[2]
+            text = self._complete(model, content).rpartition("</think>")[2]
             try:
                 reply = Reply.model_validate_json(text[text.find("{") : text.rfind("}") + 1])
             except ValidationError as error:
                 first = error.errors()[0]
                 fault = f"{'.'.join(map(str, first['loc'])) or 'the reply'}: {first['msg']}"
+                fault += f", in {self._hidden(text)[:_SHOWN]!r}" * (not first["loc"])
                 content = f"{prompt}\n\nAn earlier reply could not be used ({fault})."
             else:
-                return reply.model_dump()
+                parts = reply.model_dump().items()
+                return {
+                    name: part | {"reason": self._hidden(part["reason"])} for name, part in parts
+                }
         return fault
 
     def _complete(self, model: str, content: str) -> str:
         refused = self.refused.setdefault(model, set())
         options = {name: value for name, value in self.options.items() if name not in refused}
         try:
-            completion = self.client.chat.completions.create(
+            response = self.client.chat.completions.with_raw_response.create(
                 model=model,
                 messages=[{"role": "user", "content": content}],
                 extra_headers=self.headers,
                 **options,
             )
-            return str(completion.choices[0].message.content or "")
+            return str(response.parse().choices[0].message.content or "")
         except self.openai.OpenAIError as error:
             if getattr(error, "status_code", None) in (400, 422) and (
                 blamed := {name for name in options if name in str(error)}
@@ -82,10 +86,10 @@ class Client:
                 refused |= blamed
                 return self._complete(model, content)
             complaint = self._hidden(str(error))[:_SHOWN]
-        except (AttributeError, LookupError, TypeError, ValueError):  # the body is no completion
-            return ""
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return f"no chat completion: {response.text}".translate({ord("{"): "(", ord("}"): ")"})
         # Outside the handler, so that no traceback carries the request or an echo of the key.
         raise OrcaidError(f"the endpoint failed for {model!r}: {complaint}")
 
     def _hidden(self, text: str) -> str:
-        return text.replace(self.key, "[key]") if len(self.key) > 5 else text
+        return text.replace("\\/", "/").replace(self.key, "[key]") if self.key else text

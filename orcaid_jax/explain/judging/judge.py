@@ -119,11 +119,11 @@ def judge(
     if sum(map(len, (task, *cases))) > MAX_CHARACTERS:
         raise OrcaidError(f"the task and cases pass the limit of {MAX_CHARACTERS:,} characters")
     prompts = {False: prompt(task, *cases), True: prompt(task, *reversed(cases))}
+    client, failures = Client(endpoint), []
     wanted = [
-        Question.of(model, prompts[swapped], swapped, repeat)
+        Question.of(endpoint, model, prompts[swapped], swapped, repeat)
         for model, repeat, swapped in itertools.product(models, range(repeats), prompts)
     ]
-    client, failures = Client(endpoint), []
     known = {answer.question: answer for answer in kept(answers)}
     for done, question in enumerate(wanted):
         if progress is not None:

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, BeforeValidator, Field, create_model
 
 from orcaid_jax.rules.text import fence_for
 
@@ -101,7 +101,8 @@ CRITERIA = {
     ),
 }
 
-Score = Annotated[int, Field(ge=1, le=5, strict=True)]
+# Through its text, so that "4" and 4.0 count, and true does not.
+Score = Annotated[int, Field(ge=1, le=5), BeforeValidator(str)]
 Reason = Annotated[str, Field(min_length=1)]
 
 

@@ -7,7 +7,8 @@ function slider(parent, { name, low, high, binary }, onInput) {
   const row = element("div", { className: "slider" }, element("label", { htmlFor: id }, name), range, box);
   for (const input of [range, box]) {
     input.addEventListener("input", () => {
-      if (Number.isFinite(f32(input.valueAsNumber))) onInput(input.valueAsNumber);
+      const value = input.valueAsNumber;
+      if (binary ? value === 0 || value === 1 : Number.isFinite(f32(value))) onInput(value);
     });
   }
   parent.append(row);

@@ -1,0 +1,93 @@
+"""How near a state is to one with another decision."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.run import Run
+from orcaid_jax.core.settings import as_scalar
+from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side
+from orcaid_jax.verify.region import Region, constant
+
+
+class Radius(NamedTuple):
+    """How far all features may move at once before the decision changes.
+
+    Attributes:
+        radius: In units of `scale`. Infinite if it never changes.
+        state: A nearest state at which, or just beyond which, it changes.
+    """
+
+    radius: float
+    state: Float[np.ndarray, "F"] | None
+
+
+def radius(
+    rules: Run | Model,
+    obs: Float[ArrayLike, "F"],
+    *,
+    tolerance: float | None = None,
+    scale: Side = 1.0,
+    timeout: float = TIMEOUT,
+) -> Radius:
+    """The robustness radius: within it, the same rule acts, or the same discrete action is taken.
+
+    The distance is the largest move of any one feature. Binary features stay as they are.
+
+    Args:
+        rules: Rules, or anything that `ox.simplify` takes.
+        obs: The state.
+        tolerance: Ask instead that every continuous action stay within this much of its value.
+        scale: The move of each feature that counts as 1. A scale of 0 holds it still.
+        timeout: The seconds after which it gives up, and raises `Unknown`.
+    """
+    geometry = Geometry(rules, timeout)
+    rules, state = geometry.rules, geometry.spec.as_observation(obs)
+    if np.isnan(rules.values(state)).any():
+        raise OrcaidError("the rules give no action in this state, so it has no radius")
+    if tolerance is not None and geometry.spec.discrete:
+        raise OrcaidError("a discrete action changes or does not, so it takes no tolerance")
+    centre, steps = as_printed(state), geometry.side(scale, "scale")
+    if not (np.isfinite(steps).all() and (steps >= 0).all()):
+        raise OrcaidError("scale must be finite, and 0 or more")
+    moves = (steps > 0) & ~geometry.solver.binary
+    if not moves.any():
+        return Radius(np.inf, None)
+    offsets = np.column_stack([np.eye(len(centre)), -centre])[moves] / steps[moves, None]
+
+    def around(reach: float) -> tuple[np.ndarray, np.ndarray]:
+        extent = np.where(moves, reach, 0) * np.where(moves, steps, 1)
+        return centre - extent, centre + extent
+
+    nearest, solver = Radius(np.inf, None), geometry.solver
+    for part in _changes(geometry, Region.box(*around(np.inf)), state, tolerance):
+        low, high = around(1.001 * nearest.radius)  # what lies further cannot matter
+        part = part._replace(low=np.maximum(low, part.low), high=np.minimum(high, part.high))
+        best = solver.maximum(np.vstack([offsets, -offsets]), part) if solver.meet(part) else None
+        if best and -best.bound < nearest.radius:
+            nearest = Radius(max(0.0, -float(best.bound)), best.point.astype(np.float32))
+    return nearest
+
+
+def _changes(
+    geometry: Geometry, region: Region, state: Float[ArrayLike, "F"], tolerance: float | None
+) -> Iterator[Region]:
+    """Parts, some empty, that cover where the decision is not that of `state`."""
+    rule, now = int(geometry.rules.fires(state).argmax()), np.asarray(geometry.rules(state))
+    slack = None if tolerance is None else float(as_printed(as_scalar("tolerance", tolerance)))
+    for cell in geometry.cells(region):
+        if cell.rule is not None and geometry.spec.discrete:
+            for action in set(range(len(geometry.spec.actions))) - {int(now)}:
+                yield from geometry.choosing(cell, action)
+        elif cell.rule is not None and slack is not None:
+            for (action, value), sign in itertools.product(enumerate(as_printed(now)), (1, -1)):
+                limit = constant(sign * value + slack, geometry.heads[0, 0])
+                yield from geometry.beyond(cell, action, sign, limit, strict=True)
+        elif cell.rule != rule:
+            yield cell.region
