@@ -1,7 +1,7 @@
 """Turn a trained deep RL policy into a few linear rules that a person can read."""
 
 from orcaid_jax import envs, teachers, verify
-from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, Status
+from orcaid_jax.core.errors import Interrupted, OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.run import Run
 from orcaid_jax.explain.explorer import Page, explore
 from orcaid_jax.explain.judging.judge import Judgement, judge
@@ -21,12 +21,14 @@ from orcaid_jax.recipes import default_recipe, distill, fit, paper_recipe
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.students import AxisTree, Knn, ObliqueTree, Svm
+from orcaid_jax.sweeps.sweep import Sweep, sweep
 
 __all__ = [
     "AxisTree",
     "Dagger",
     "Fipe",
     "Improvement",
+    "Interrupted",
     "Judgement",
     "Knn",
     "ObliqueTree",
@@ -40,6 +42,7 @@ __all__ = [
     "Run",
     "Status",
     "Svm",
+    "Sweep",
     "Tuned",
     "Viper",
     "default_recipe",
@@ -58,6 +61,7 @@ __all__ = [
     "save",
     "serve",
     "simplify",
+    "sweep",
     "teachers",
     "verify",
 ]

@@ -7,15 +7,16 @@ from typing import Any
 
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+from orcaid_jax.core.devices import Devices, shared_by
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key
-from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
+from orcaid_jax.core.spec import UNBOUNDED, Bounds
 from orcaid_jax.core.student import Student
-from orcaid_jax.envs import make
+from orcaid_jax.envs import Env, make
 from orcaid_jax.imitation.fipe import Fipe
 from orcaid_jax.imitation.held_out import fit_and_test
 from orcaid_jax.imitation.loop import Problem, Progress, run_loop
@@ -49,6 +50,8 @@ def distill(
     student: Student | None = None,
     method: Method | None = None,
     *,
+    devices: Devices | None = None,
+    checkpoint: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Run:
     """Fit a student to a teacher, by playing both in an environment.
@@ -63,17 +66,19 @@ def distill(
             actions, a brax inference function, or a Stable-Baselines3 model.
         student: What to fit. By default, that of `default_recipe`.
         method: How to gather data and choose among models. By default, that of `default_recipe`.
-        progress: Called with (rounds done, rounds in all). Python then drives the rounds.
+        devices: Share the episodes and rows among these, such as `jax.devices()`.
+        checkpoint: A folder that keeps the latest round. The same call then goes on from there.
+        progress: Called with (rounds done, rounds in all). With this or a checkpoint, Python drives
+            the rounds.
+
+    Raises:
+        Interrupted: On Ctrl-C while Python drives the rounds. Its `run` has the best model so far.
     """
-    key, env = as_key(key), make(env)
-    usual_student, usual_method = default_recipe(env)
-    student = usual_student if student is None else student
-    method = usual_method if method is None else method
-    if isinstance(method, type) or not hasattr(method, "plan"):
-        raise OrcaidError(f"the method must be an object such as ox.Orcaid(), not {method!r}")
-    teacher, method = loaded(teacher), method.checked(env.spec)
-    problem = Problem(key, env, adopt(teacher, env, "teacher"), _checked(student, env.spec), method)
-    run = run_loop(problem, progress)
+    key, env, teacher = as_key(key), make(env), loaded(teacher)
+    student, method = recipe(env, student, method)
+    student, method = student.checked(env.spec), method.checked(env.spec)
+    problem = Problem(key, env, adopt(teacher, env, "teacher"), student, method)
+    run = shared_by(devices, lambda: run_loop(problem, progress, checkpoint))
     batching = problem.batching
     warn_if_far_below(teacher, run.teacher_return, batching.episodes * batching.sets)
     return run
@@ -90,6 +95,7 @@ def fit(
     action_bounds: Bounds | None = None,
     exclude: Sequence[str] = (),
     discrete: bool = False,
+    devices: Devices | None = None,
 ) -> Fitted:
     """Fit a student to arrays, which works under `jit` and `vmap`, or to a log.
 
@@ -106,6 +112,7 @@ def fit(
             By default arrays have none, and a log has those at which its actions saturate.
         exclude: The names of a log's columns that are no features.
         discrete: Each row's action is one choice: its index, its name, or a score for each action.
+        devices: Share the rows among these, such as `jax.devices()`.
     """
     key, student = as_key(key), ObliqueTree() if student is None else student
     if from_log := isinstance(obs, str | os.PathLike):
@@ -120,8 +127,8 @@ def fit(
     data, spec = as_dataset(obs, actions, feature_names, action_names, bounds, discrete)  # type: ignore[arg-type]
     if isinstance(student, ObliqueTree) and student.max_features is None:
         student = replace(student, max_features=len(spec.features))  # one fit can afford them all
-    student = _checked(student, spec)
-    return (fit_and_test if from_log else fit_once)(key, data, student, student.blank(spec))
+    student, fitter = _student(student).checked(spec), fit_and_test if from_log else fit_once
+    return shared_by(devices, lambda: fitter(key, data, student, student.blank(spec)))
 
 
 def default_recipe(env: Any) -> tuple[ObliqueTree, Orcaid | Fipe]:
@@ -154,9 +161,18 @@ def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
     )
 
 
-def _checked(student: Student, spec: Spec) -> Student:
+def recipe(env: Env, student: Student | None, method: Method | None) -> tuple[Student, Method]:
+    """Those that the user gave, or else the defaults."""
+    usual_student, usual_method = default_recipe(env)
+    method = usual_method if method is None else method
+    if isinstance(method, type) or not hasattr(method, "plan"):
+        raise OrcaidError(f"the method must be an object such as ox.Orcaid(), not {method!r}")
+    return _student(usual_student if student is None else student), method
+
+
+def _student(student: Student) -> Student:
     if isinstance(student, type) or not isinstance(student, Student):
         raise OrcaidError(
             f"the student must be an object such as ox.ObliqueTree(), not {student!r}"
         )
-    return student.checked(spec)
+    return student

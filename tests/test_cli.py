@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -19,10 +21,11 @@ TAUGHT = ["--teacher", "pendulum", "--out", "r.json"]
 
 @pytest.fixture
 def orcaid(tmp_path):
-    def run(*arguments):
+    def run(*arguments, start=subprocess.run):
         command = [Path(sys.executable).with_name("orcaid"), *arguments]
         variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
-        return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return start(command, cwd=tmp_path, env=variables, **streams)
 
     return run
 
@@ -98,6 +101,42 @@ def test_the_users_own_task_is_found_in_the_current_folder(orcaid, tmp_path):
     rules = RULES.replace("rules_v1", "pendulum")
     result = orcaid("evaluate", rules, "--env", "mine:make", *arguments, "--json")
     assert -17 < json.loads(result.stdout)["return"] < 0
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_to_the_same_rules_and_ctrl_c_keeps_the_best(orcaid, tmp_path):
+    command = [
+        "distill",
+        *PENDULUM,
+        "--teacher",
+        "pendulum",
+        "--max-size",
+        "30",
+        "--max-depth",
+        "2",
+    ]
+    unbroken = orcaid(*command, "--out", "unbroken.json")
+    (tmp_path / "r.json").write_text("an earlier result")
+
+    def stop(after, how):
+        with orcaid(*command, "--out", "r.json", start=subprocess.Popen) as process:
+            lines = (line for line in process.stderr if "distilling" in line)
+            rounds = (int(re.search(r"round (\d+)", line)[1]) for line in lines)
+            first = next(rounds)
+            next(number for number in rounds if number >= after)
+            process.send_signal(how)
+            process.communicate()
+        return first, process.returncode
+
+    assert stop(5, signal.SIGKILL) == (1, -signal.SIGKILL)
+    first, status = stop(12, signal.SIGINT)
+    assert first >= 5 and status == 130
+    assert ox.load(tmp_path / "r-interrupted-1.json").size <= 30
+    assert (tmp_path / "r.json").read_text() == "an earlier result"
+
+    assert orcaid(*command, "--out", "r.json").stdout == unbroken.stdout
+    assert (tmp_path / "r.json").read_bytes() == (tmp_path / "unbroken.json").read_bytes()
+    assert not list(tmp_path.glob("*.checkpoint"))
 
 
 def test_verify_exits_by_what_it_found(orcaid, tmp_path):

@@ -26,7 +26,7 @@ def parser() -> argparse.ArgumentParser:
     explore, verify, improve, judge = map(
         add, [uses.explore, uses.verify, uses.improve, uses.judge]
     )
-    demo.set_defaults(episodes=500)
+    demo.set_defaults(episodes=500, checkpoint=None)
     for command in evaluate, finetune, show, export, explore, verify, improve:
         command.add_argument("rules", help="a rule file, such as rules.json")
     for command in distill, evaluate, finetune, explore, improve:
@@ -80,6 +80,11 @@ def _add_distill(distill: argparse.ArgumentParser) -> None:
         "--method",
         choices=commands.METHODS,
         help="how to gather data and choose a model (fipe if a mask limits actions, else orcaid)",
+    )
+    distill.add_argument(
+        "--checkpoint",
+        metavar="FOLDER",
+        help="to resume from, and keep; by default OUT.checkpoint, which goes at the end",
     )
     distill.add_argument(
         "--plot", help="draw return over size, or over samples, in a .png, .svg or .pdf file"

@@ -1,10 +1,12 @@
 """The commands that make, score and write rules."""
 
 import dataclasses
+import itertools
 import json
 import math
 import sys
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,6 +18,7 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.explain.plot import plot_format
+from orcaid_jax.imitation.checkpoints import discard
 from orcaid_jax.imitation.method import Method
 from orcaid_jax.rules.simplify import finished
 from orcaid_jax.rules.text import quoted
@@ -64,9 +67,23 @@ def _distill(
     method: Method,
 ) -> tuple[ox.Run, ox.Report]:
     key = jax.random.key(options.seed)
-    with progress_bar("distilling", "round") as progress:
-        run = ox.distill(key, env, teacher, student, method, progress=progress)
+    folder = options.checkpoint or (options.out and f"{options.out}.checkpoint")
+    try:
+        with progress_bar("distilling", "round") as progress:
+            run = ox.distill(
+                key, env, teacher, student, method, checkpoint=folder, progress=progress
+            )
+    except ox.Interrupted as stop:
+        _publish(stop.run.policy, out := options.out and _unused(Path(options.out)))
+        if out:
+            print(
+                f"The best rules so far are in {out}. The same command goes on from here.",
+                file=sys.stderr,
+            )
+        raise
     rules = _publish(run.policy, options.out)
+    if folder and not options.checkpoint:
+        discard(folder)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     print(report, flush=True)
     return run, report
@@ -142,6 +159,12 @@ def show(options: Namespace) -> None:
 def export(options: Namespace) -> None:
     """Write saved rules as a program, a model or a page."""
     ox.export(ox.load(options.rules), options.out)
+
+
+def _unused(path: Path) -> str:
+    """Unfinished rules replace no file."""
+    others = (path.with_stem(f"{path.stem}-interrupted-{n}") for n in itertools.count(1))
+    return str(next(each for each in itertools.chain([path], others) if not each.exists()))
 
 
 def _student(oblique: ox.ObliqueTree, options: Namespace) -> Student:

@@ -42,6 +42,10 @@ class Dataset:
         chosen = spec.action(jnp, self.target, self.obs)[:, None] == jnp.arange(len(spec.actions))
         return replace(self, target=jnp.where(spec.legal(self.obs), jnp.float32(chosen), -1))
 
+    def one_hot(self, spec: Spec) -> Self:
+        """From marks, without those of illegal actions. Continuous actions stay as they are."""
+        return replace(self, target=jnp.maximum(self.target, 0)) if spec.discrete else self
+
     def first(self, count: Int[Array, ""]) -> Self:
         return replace(self, weight=self.weight * (jnp.arange(len(self.weight)) < count))
 

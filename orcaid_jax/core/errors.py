@@ -1,6 +1,7 @@
 """Errors that name their cause, and the status codes that carry them out of a trace."""
 
 import enum
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,18 @@ class OrcaidError(ValueError):
 
 class OrcaidWarning(UserWarning):
     """A sign that the teacher is not the agent that the user means."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, once there is something to keep.
+
+    Attributes:
+        run: The `Run` with the best model so far, or the `Sweep` of the runs that were finished.
+    """
+
+    def __init__(self, run: Any) -> None:
+        super().__init__()
+        self.run = run
 
 
 class Status(enum.IntEnum):

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from orcaid_jax.core.devices import by_shard
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
@@ -95,11 +96,20 @@ def as_policy(function: Policy, spec: Spec, role: str) -> TracedPolicy | HostPol
         raise
     except Exception:  # Foreign code fails on tracers in any way it likes. A real fault recurs.
         return HostPolicy(function, spec, role)
-    digest = hashlib.sha256(str(traced.jaxpr).encode())
-    for constant in _embedded_constants(traced.jaxpr):
-        digest.update(constant)
     weights = [jnp.asarray(x) for x in traced.consts], [jnp.asarray(x) for x in arrays.values()]
-    return TracedPolicy(*weights, _Program(digest.digest(), traced.jaxpr))
+    return TracedPolicy(*weights, _Program(fingerprint(traced.jaxpr), traced.jaxpr))
+
+
+def fingerprint(jaxpr: jex.Jaxpr) -> bytes:
+    digest = hashlib.sha256(str(jaxpr).encode())
+    for constant in _embedded_constants(jaxpr):
+        digest.update(constant)
+    return digest.digest()
+
+
+def leaf_bytes(value: Any) -> bytes:
+    is_key = jnp.issubdtype(jnp.result_type(value), jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
 
 
 def act_on_rows(
@@ -119,7 +129,15 @@ def act_on_rows(
 def _act_on_rows(
     actor: Actor, obs: Float[Array, "N F"], wanted: Bool[Array, "N"]
 ) -> Float[Array, "N A"]:
-    """In blocks of wanted rows, to bound memory and to skip padding."""
+    if len(obs) <= _BLOCK_ROWS:
+        return _in_blocks(actor, obs, wanted)
+    return by_shard(lambda rows, _: _in_blocks(actor, *rows), (obs, wanted))[: len(obs)]
+
+
+def _in_blocks(
+    actor: Actor, obs: Float[Array, "N F"], wanted: Bool[Array, "N"]
+) -> Float[Array, "N A"]:
+    """Of wanted rows, to bound memory and to skip padding."""
     if len(obs) <= _BLOCK_ROWS:
         return jnp.where(wanted[:, None], jax.vmap(actor.values)(obs), 0)
     (order,) = jnp.nonzero(wanted, size=len(obs), fill_value=len(obs))
@@ -169,6 +187,4 @@ def _embedded_constants(jaxpr: jex.Jaxpr) -> Iterator[bytes]:
                 values += getattr(param, "consts", [])
                 inner = param.jaxpr if isinstance(param, jex.ClosedJaxpr) else param
                 yield from _embedded_constants(inner)
-        for value in values:
-            is_key = jnp.issubdtype(jnp.result_type(value), jax.dtypes.prng_key)
-            yield np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
+        yield from map(leaf_bytes, values)

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from orcaid_jax.core.devices import by_shard
 from orcaid_jax.core.env import Env, Step
-from orcaid_jax.core.errors import OrcaidError, Status
+from orcaid_jax.core.errors import OrcaidError, Status, first_failure
 from orcaid_jax.core.policy import Actor, HostPolicy, act_on_rows
 
 # Sets the coins that give the teacher its turns apart from the episode that shares their key.
@@ -67,8 +68,23 @@ def returns_of(keys: PRNGKeyArray, env: Env, policy: Actor) -> Float[Array, "E"]
 def _on_device(
     keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: Float[Array, ""]
 ) -> Episodes:
-    turns = _teacher_turns(keys, env.horizon, share)
+    def play(own: tuple[PRNGKeyArray, Array], _: Array) -> Episodes:
+        episodes = _in_step(own[0], own[1].T, env, policy, teacher, share)
+        return episodes._replace(status=episodes.status[None])
 
+    *arrays, statuses = by_shard(play, (keys, _teacher_turns(keys, env.horizon, share).T))
+    obs, alive, returns, wins = (array[: len(keys)] for array in arrays)
+    return Episodes(obs, alive, returns, wins, first_failure(*statuses))
+
+
+def _in_step(
+    keys: PRNGKeyArray,
+    turns: Bool[Array, "T E"],
+    env: Env,
+    policy: Actor,
+    teacher: Actor | None,
+    share: Float[Array, ""],
+) -> Episodes:
     def values_of(actor: Actor, rows: Float[Array, "N F"], acts: Bool[Array, ""]) -> Array:
         nothing = jnp.zeros((len(rows), len(env.spec.actions)), jnp.float32)
         return jax.lax.cond(acts, lambda: jax.vmap(actor.values)(rows), lambda: nothing)

@@ -13,13 +13,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.devices import agreed, spans_hosts
 from orcaid_jax.core.env import Env
-from orcaid_jax.core.errors import OrcaidError, first_failure
+from orcaid_jax.core.errors import Interrupted, OrcaidError, first_failure
+from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import is_traced, put, select, take
 from orcaid_jax.core.run import Round, Run
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs.rollout import runs_on_device
+from orcaid_jax.imitation.checkpoints import Checkpoints, run_name
 from orcaid_jax.imitation.collect import Batching, Match, Visit, collect, label
 from orcaid_jax.imitation.method import Evidence, Lesson, Method
 from orcaid_jax.imitation.scoring import score, thinned
@@ -52,33 +55,52 @@ class _State(NamedTuple):
     status: Int[Array, ""]
 
 
-def run_loop(problem: Problem, progress: Progress | None) -> Run:
+def run_loop(
+    problem: Problem, progress: Progress | None = None, checkpoint: PathLike | None = None
+) -> Run:
     on_device = runs_on_device(problem.env, problem.teacher)
-    if on_device and progress is None:
-        return _run_compiled(problem)
+    if on_device and progress is None and checkpoint is None:
+        return scanned(problem)
     if is_traced((problem, jnp.zeros(()))):
-        cause = "progress=" if on_device else "a Gymnasium task or a teacher that JAX cannot trace"
+        host = "a Gymnasium task or a teacher that JAX cannot trace"
+        cause = "progress= or checkpoint=" if on_device else host
         raise OrcaidError(f"distill cannot run under jit or vmap with {cause}")
 
-    *_, student, method = problem
-    play = _compiled_round if on_device else _round
-    state, total = _start(problem), _most_rounds(student, method)
+    key, env, teacher, student, method = problem
+    done, state, store = 0, _start(problem), None
+    if checkpoint is not None:
+        store = Checkpoints(
+            checkpoint, run_name(env, [teacher], (key, student, method)), spans_hosts()
+        )
+        if store.steps:
+            done, state = store.steps[-1], store.restore(store.steps[-1], state)
+    play, total = _compiled_round if on_device else _round, _most_rounds(student, method)
     report = progress or (lambda done, total: None)
-    for number in range(total):
-        if not state.finished:
-            report(number, total)
-            state = play(problem, state, jnp.int32(number))
+    try:
+        while done < total and not state.finished:
+            report(done, total)
+            state, done = jax.block_until_ready(play(problem, state, jnp.int32(done))), done + 1
+            if store is not None:
+                store.save(done, state, only=True)
+    except KeyboardInterrupt:
+        if state.history.played.any():
+            raise Interrupted(_conclude(student, method, state)) from None
+        raise
     report(total, total)
     return _conclude(student, method, state)
 
 
 @jax.jit
-def _run_compiled(problem: Problem) -> Run:
+def scanned(problem: Problem) -> Run:
     *_, student, method = problem
     numbers = jnp.arange(_most_rounds(student, method), dtype=jnp.int32)
     start = _start(problem)
     state, _ = jax.lax.scan(lambda state, i: (_round(problem, state, i), None), start, numbers)
     return _conclude(student, method, state)
+
+
+def run_shapes(problem: Problem) -> Run:
+    return jax.eval_shape(lambda: _conclude(problem.student, problem.method, _start(problem)))
 
 
 def _most_rounds(student: Student, method: Method) -> int:
@@ -187,7 +209,7 @@ def _update(
         stops,
         lambda: entry,
         lambda: entry._replace(
-            policy=student.fit(key, data.for_student(start.spec), start, lesson.stage),
+            policy=agreed(student.fit(key, data.for_student(start.spec), start, lesson.stage)),
             samples=history.samples[state.slot] + answers.count,
             rows=data.count,
         ),
@@ -211,7 +233,7 @@ def _conclude(student: Student, method: Method, state: _State) -> Run:
     # If the replays ran out, the leader is unconfirmed and may only have been lucky.
     confirmed = history._replace(played=history.replayed) if method.replays else history
     leader = method.choose(state.memory, history, student)
-    stands = history.replayed[leader]
+    stands = history.replayed[leader] | ~history.replayed.any()  # none is, after an interrupt
     if student.max_size is None:  # those before it failed for being smaller, so they are no safer
         stands |= history.keeps_return[leader] & history.keeps_fidelity[leader]
     chosen = jnp.where(stands, leader, method.choose(state.memory, confirmed, student))

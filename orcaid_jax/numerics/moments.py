@@ -1,10 +1,14 @@
 """Weighted means and scatter matrices. Centred, because float32 raw moments cancel badly."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
+
+from orcaid_jax.core.devices import by_shard
+from orcaid_jax.core.pytree import stack, take
 
 _BLOCK_ROWS = 512
 # A column that varies by less than this share of its size holds only rounding noise.
@@ -70,7 +74,19 @@ def combine(a: Moments, b: Moments) -> Moments:
 def group_moments(
     rows: Float[Array, "N D"], weight: Float[Array, "N"], group: Int[Array, "N"], groups: int
 ) -> Moments:
-    """Moments with a leading axis G. Each group reads its own rows only."""
+    """Moments with a leading axis G. Each device sums its own rows, and then the sums combine."""
+
+    def of_shard(own: tuple[Array, Array, Array], real: Array) -> Moments:
+        return stack([_group_moments(own[0], own[1] * real, own[2], groups)])
+
+    shards = by_shard(of_shard, (rows, weight, group))
+    return functools.reduce(jax.vmap(combine), (take(shards, i) for i in range(len(shards.weight))))
+
+
+def _group_moments(
+    rows: Float[Array, "N D"], weight: Float[Array, "N"], group: Int[Array, "N"], groups: int
+) -> Moments:
+    """Each group reads its own rows only."""
     group = jnp.where(weight > 0, group, groups)
     order = _order_by(group, groups + 1)
     counts = jnp.bincount(group, length=groups + 1)[:groups]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.devices import sharded
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
@@ -58,11 +59,11 @@ class AxisTree:
     def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, stage: Stage) -> Tree:
         spec, weight = start.spec, divide(data.weight, data.weight.sum())
         data = data.marked(spec)
-        target = jnp.maximum(data.target, 0) if spec.discrete else data.target
+        target = data.one_hot(spec).target
         # Centred, so that float32 resolves the gains. A wide action must not drown a narrow one.
         mean, std = mean_and_std(target, weight)
         unit = std.max() if spec.discrete else std
-        centred = Dataset(data.obs, divide(target - mean, unit), weight)
+        centred = sharded(Dataset(data.obs, divide(target - mean, unit), weight))
         tree = self._grown(
             key, replace(self.blank(spec), status=start.status), centred, stage.depth
         )

@@ -143,7 +143,7 @@ class Knn(NoRules):
         return replace(
             start,
             states=kept.obs.T,
-            targets=jnp.maximum(kept.target, 0) if start.spec.discrete else kept.target,
+            targets=kept.one_hot(start.spec).target,
             weights=kept.weight,
             centre=low / 2 + high / 2,
             scale=divide(1, high - low),

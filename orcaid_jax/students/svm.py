@@ -11,6 +11,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.devices import sharded
 from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
@@ -80,7 +81,7 @@ class Svm(NoRules):
         return Margins(zeros, zeros[:, 0], zeros[0], spec=spec, status=jnp.int32(0))
 
     def fit(self, key: PRNGKeyArray, data: Dataset, start: Margins, stage: Stage) -> Margins:
-        data = data.marked(start.spec)
+        data = sharded(data.marked(start.spec))
         centre, spread = mean_and_std(data.obs, data.weight)
         rows = jnp.column_stack([divide(data.obs - centre, spread), jnp.ones_like(data.weight)])
         share = divide(data.weight, data.weight.sum())

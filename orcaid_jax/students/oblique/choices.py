@@ -70,8 +70,7 @@ def with_scores(data: Dataset, settings: Settings) -> Shaper:
 def _grown(key: PRNGKeyArray, tree: Tree, data: Dataset, stage: Stage, settings: Settings) -> Tree:
     if not tree.depth:
         return tree
-    marks = replace(data, target=jnp.maximum(data.target, 0))
-    tree = grow(key, tree, marks, stage.keep, stage.depth, settings)
+    tree = grow(key, tree, data.one_hot(tree.spec), stage.keep, stage.depth, settings)
     return without_starved_leaves(tree, data, settings.min_samples / 2)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.devices import sharded
 from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.pytree import select
 from orcaid_jax.core.student import Stage, step_toward
@@ -37,7 +38,7 @@ def fit_tree(
     settings: Settings,
 ) -> Tree:
     """Fit in scaled units, and return short decimals in raw ones."""
-    data, spec = scaling.data(data), start.spec
+    data, spec = sharded(scaling.data(data)), start.spec
     loss: Loss = ClippedSquares(scaling.bounds(spec))
     if spec.discrete:
         loss = WrongScores() if spec.masked else WrongAction()

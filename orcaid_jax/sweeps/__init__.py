@@ -1,0 +1,1 @@
+"""Many distillations at once."""

@@ -1,0 +1,48 @@
+"""Work for several CPU devices, in a process of its own, since their number is set at the start.
+
+python on_devices.py FOLDER DEVICES [PROCESS PORT]
+"""
+
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import orcaid_jax as ox
+
+# No count below divides by 4.
+STUDENT = ox.ObliqueTree(max_size=30, max_depth=2, refine_steps=20)
+METHOD = ox.Orcaid(rounds=2, steps=3001, episodes=9)
+
+
+def results(devices, checkpoint):
+    env, teacher = ox.envs.make("gymnax:Pendulum-v1"), ox.teachers.load("pendulum")
+    keys, options = jax.random.split(jax.random.key(0), 5), {"devices": devices}
+    obs = np.random.default_rng(0).normal(size=(5001, 3))
+    actions = np.tanh(obs @ [1, 2, 0.5]) + 0.3 * np.abs(obs[:, 0] - obs[:, 2])
+    fits = [ox.fit(key, obs, actions, STUDENT, **options) for key in keys]
+
+    options["checkpoint"] = checkpoint
+    runs = ox.sweep(keys, env, teacher, STUDENT, METHOD, **options)
+    run = ox.distill(keys[0], env, teacher, STUDENT, METHOD, **options) if devices else runs[0]
+    return {
+        "fits": [jax.vmap(fit)(obs)[:, 0] - actions for fit in fits],
+        "sweep_returns": runs.history.mean_return,
+        "sweep_planes": runs.policy.weights,
+        "returns": run.history.mean_return,
+        "errors": run.history.error_on_teacher_states,
+        "steps": run.history.steps,
+    }
+
+
+if __name__ == "__main__":
+    folder, count, *peer = sys.argv[1:]
+    jax.config.update("jax_num_cpu_devices", int(count))
+    if peer:
+        address = f"127.0.0.1:{peer[1]}"
+        jax.distributed.initialize(address, 2, int(peer[0]), coordinator_bind_address=address)
+    assert jax.device_count() == 4
+    first, again = (results(jax.devices(), Path(folder, "checkpoints")) for _ in range(2))
+    np.testing.assert_equal(jax.device_get(again), jax.device_get(first))  # from the checkpoints
+    np.savez(Path(folder, f"{jax.process_index()}.npz"), **first)
