@@ -1,17 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NEWEST := $(VENV)-newest
+CORE := numerics tree_parts rules files fit distill evaluate sweep verify
+PARALLEL := -n 2 --dist loadfile
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-newest lint
 
 demo: $(VENV)/.core
 	$(BIN)/orcaid demo
 
 test: $(VENV)/.dev lint
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(PARALLEL) -m slow
+
+test-newest:
+	$(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable ".[test]"
+	$(NEWEST)/bin/python -c "import jax; print('JAX', jax.__version__)"
+	$(NEWEST)/bin/pytest $(PARALLEL) -m "not slow" $(CORE:%=tests/test_%.py)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

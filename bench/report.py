@@ -299,12 +299,34 @@ def verify_speed():
         yield query, *(f"{seconds[query]:.2f}" for seconds in boxes.values())
 
 
+def accelerator():
+    def cells(figures):
+        own, product, share = figures["scoring"].values()
+        yield "split scoring, GFLOP/s", f"{own:.0f}, or {share:.0%} of a product's {product:.0f}"
+        yield "largest gap to float64 in an action", f"{figures['action_gap']:.1e}"
+        yield "a line's error over float64's", f"{figures['error_ratio']:.4f}"
+        yield "first distillation, s", f"{figures['first_call_seconds']:.0f}"
+        yield "a loop over 32 more, s for each", f"{figures['seconds']:.2f}"
+        for count, sweep in figures["sweeps"].items():
+            ratio = sweep["seconds"] / figures["seconds"]
+            yield (
+                f"sweep of {count}, s for each",
+                f"{sweep['seconds']:.2f} ({ratio:.2f} of the loop's)",
+            )
+        yield "compilations in all sweeps", sweep["compilations"]
+
+    devices = {name: dict(cells(figures)) for name, figures in recorded("accelerator").items()}
+    yield "measure", *devices
+    for measure in dict.fromkeys(name for column in devices.values() for name in column):
+        yield measure, *(column.get(measure, "") for column in devices.values())
+
+
 TABLES = {
     table.__name__: table
     for table in (
         *(default_recipe, peer_returns, peer_errors, large_tasks, no_budget, fine_tuning),
         *(fit_speed, scaling, distill_speed, decision_speed, large_log),
-        *(classic_tasks, table_ii, smax_defaults, mirrors, verify_speed),
+        *(classic_tasks, table_ii, smax_defaults, mirrors, verify_speed, accelerator),
     )
 } | {
     "paper_ablations": lambda: ablations(contenders.PAPER_ABLATIONS),

@@ -1,11 +1,14 @@
 """The README and the examples run as written."""
 
+import json
 import re
 import runpy
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+from matplotlib import pyplot
 
 import orcaid_jax as ox
 
@@ -49,7 +52,43 @@ def test_each_familys_example_makes_a_teacher(code, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Brax System")
-@pytest.mark.parametrize("example", ["gymnax_pendulum.py", "brax_ppo.py"])
+@pytest.mark.parametrize("example", ["sweep.py", "train_and_distil.py", "brax_ppo.py"])
 def test_an_example_gives_rules_that_work(example, capsys):
     runpy.run_path(str(ROOT / "examples" / example))
+    assert min(map(float, re.findall(r"return ratio +([\d.]+)%", capsys.readouterr().out))) > 85
+
+
+@pytest.mark.slow
+def test_gradients_pass_through_rules():
+    names = runpy.run_path(str(ROOT / "examples" / "gradients.py"))
+    np.testing.assert_allclose(names["local_gains"], [[-3, -0.5]], atol=0.01)
+    np.testing.assert_allclose(names["damped"].gains[:, 0, 1], -1, atol=0.02)
+
+
+@pytest.mark.slow
+def test_the_notebook_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: pyplot.close("all"))
+    cells = json.loads((ROOT / "examples" / "tour.ipynb").read_text())["cells"]
+    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), {})
     assert float(re.search(r"return ratio +([\d.]+)%", capsys.readouterr().out)[1]) > 85
+    assert "orcaid_act" in (tmp_path / "policy.c").read_text()
+
+
+def test_the_api_reference_is_current():
+    written = runpy.run_path(str(ROOT / "docs" / "write_api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == written, "run docs/write_api.py"
+
+
+@pytest.mark.parametrize(
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name
+)
+def test_every_link_leads_somewhere(page):
+    for target, _, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)(#([^)]*))?\)", page.read_text("utf-8")
+    ):
+        other = page.parent / target if target else page
+        assert other.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", other.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]

@@ -10,6 +10,7 @@ from support import FIXTURES
 
 import orcaid_jax as ox
 from orcaid_jax.cli import main
+from orcaid_jax.explain.judging.answers import keep, kept
 from orcaid_jax.explain.judging.rubric import CRITERIA
 
 SECRET = "key/of/the/test"
@@ -164,6 +165,14 @@ def test_another_services_credentials_are_not_sent(judge, endpoint, monkeypatch)
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: private\nauthorization: private")
     judge()
     assert "private" not in str(endpoint.requests)
+
+
+def test_answers_of_version_1_open_whole(tmp_path):
+    (answer,) = kept(FIXTURES / "answers_v1.json")
+    keep(tmp_path / "a.json", answer)
+    assert json.loads((tmp_path / "a.json").read_text()) == json.loads(
+        (FIXTURES / "answers_v1.json").read_text()
+    )
 
 
 def test_a_file_of_something_else_is_not_overwritten(judge, endpoint, tmp_path):

@@ -69,19 +69,19 @@ def test_each_run_of_a_grid_is_a_single_run_and_a_failure_spoils_no_other():
         assert_same(runs[place], ox.distill(KEYS[seed], ENV, teachers[teacher], *settings), 1e-3)
 
     with compilations() as seen:
-        again = sweep(stack(teachers), *grid)
+        again = sweep(stack(teachers), *grid, keys=KEYS[:2])
     assert {"fun_name": "jit(_part)"} not in seen
-    assert_same(again, runs)
+    assert_same(again, jax.tree.map(lambda x: x[table["seed"] < 2], runs))
 
 
 def test_a_vmapped_part_that_runs_out_of_memory_is_halved():
     in_order, widths = parts._in_order, []
 
-    def cramped(grid, mesh, width, *more):
+    def cramped(common, cases, mesh, width, threads):
         widths.append(width)
         if width > 2:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return in_order(grid, mesh, width, *more)
+        return in_order(common, cases, mesh, width, threads)
 
     with mock.patch.multiple(parts, lanes=lambda *given: (3, 1), _in_order=cramped):
         runs = sweep()

@@ -13,6 +13,11 @@ from orcaid_jax.core.spec import Spec
 NO_ACTION = -1
 
 
+def best_legal(scores: Float[Array, "*N A"], legal: Bool[Any, "*N A"]) -> Int[Array, "*N"]:
+    usable = legal.any(axis=-1) & ~jnp.isnan(scores).any(axis=-1)
+    return jnp.where(usable, jnp.where(legal, scores, -jnp.inf).argmax(axis=-1), NO_ACTION)
+
+
 @pytree
 class Model(ABC):
     """A policy that knows its task."""
@@ -28,10 +33,7 @@ class Model(ABC):
         """
         obs = self.spec.as_observation(obs, legal)
         values = self.values(obs)
-        if not self.spec.discrete:
-            return values
-        usable = ~jnp.isnan(values).any() & self.spec.legal(obs).any()
-        return jnp.where(usable, self.spec.action(jnp, values, obs), NO_ACTION)
+        return best_legal(values, self.spec.legal(obs)) if self.spec.discrete else values
 
     def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         """The continuous action, or each discrete action's score. NaN for a NaN or an infinity."""

@@ -113,6 +113,7 @@ class Run:
 
     @property
     def learning_curve(self) -> LearningCurve:
+        """Every model that played, by the samples that it had cost."""
         history, played = self._played()
         samples, wins = (np.asarray(part[played]) for part in (history.samples, history.win_rate))
         return LearningCurve(samples, *self._figures(history, played), wins)

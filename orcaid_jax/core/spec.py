@@ -1,5 +1,6 @@
 """The names and bounds of a task's features and actions."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
@@ -94,7 +95,7 @@ class Spec:
     def feature_bounds(self) -> Float[np.ndarray, "2 F"]:
         return np.array([(v.low, v.high) for v in self.features], np.float32).T
 
-    @property
+    @functools.cached_property  # a host simulator asks at every step
     def action_bounds(self) -> Float[np.ndarray, "2 A"]:
         return np.array([(v.low, v.high) for v in self.actions], np.float32).T
 

@@ -46,6 +46,7 @@ class Dagger:
     episodes: int | None = static(default=None)
     replays: ClassVar[int] = 3
     sets: ClassVar[int] = 3
+    invents_states: ClassVar[bool] = False
 
     @property
     def steps(self) -> int:

@@ -128,9 +128,10 @@ def _round(problem: Problem, state: _State, number: Int[Array, ""]) -> _State:
     keys, matches = _matches(episode_key, review_key, method, state, number)
     visits = collect(keys, matches, env, teacher, state.history.policy, problem.batching)
     state, lesson = _review(review_key, student, method, state, visits, number)
-    return _update(
-        fit_key, student, method, state, lesson, *label(teacher, lesson.queries, env.spec)
-    )
+    answers, status = lesson.queries, jnp.int32(0)
+    if method.invents_states:
+        answers, status = label(teacher, answers, env.spec)
+    return _update(fit_key, student, method, state, lesson, answers, status)
 
 
 _compiled_round = jax.jit(_round)

@@ -62,6 +62,10 @@ class Method(Protocol):
     def sets(self) -> int:
         """How many times a round's episodes the teacher plays, and a model in a replay."""
 
+    @property
+    def invents_states(self) -> bool:
+        """Whether its queries are new states. Visited ones have their labels already."""
+
     def checked(self, spec: Spec) -> Self:
         """These settings, with numbers cast. Raises on a bad one."""
 

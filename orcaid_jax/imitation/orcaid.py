@@ -45,6 +45,7 @@ class Orcaid:
     episodes: int | None = static(default=None)
     replays: ClassVar[int] = 5
     sets: ClassVar[int] = 3
+    invents_states: ClassVar[bool] = True
 
     def checked(self, spec: Spec) -> Self:
         check_collection(self)

@@ -70,6 +70,7 @@ class Paper:
     episodes: int | None = static(default=None)
     replays: ClassVar[int] = 0
     sets: ClassVar[int] = 1
+    invents_states: ClassVar[bool] = True
 
     def checked(self, spec: Spec) -> Self:
         check_collection(self)

@@ -67,6 +67,7 @@ class Report:
         return self.as_dict().get("phi")
 
     def as_dict(self) -> dict[str, Any]:
+        """All figures, with their intervals."""
         own, teacher = self._returns()
         figures = {
             "episodes": len(own),

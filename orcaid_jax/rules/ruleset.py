@@ -23,8 +23,8 @@ class RuleSet(Model):
     Condition c holds where `weights[c] @ obs <= thresholds[c]`. A clause is a conjunction, and a
     rule fires where any of its clauses holds. Rule r acts by `gains[r] @ obs + offsets[r]`,
     clipped to the action bounds. For discrete actions those are scores, and the highest legal one
-    wins. Among distilled rules, exactly one fires for every input. Rules that `defers` is true of
-    override a teacher, and leave it to act where none fires.
+    wins. Among distilled rules, exactly one fires for every input. If `defers` is true, they
+    override a teacher, which acts where none fires.
     """
 
     weights: Float[Array, "C F"]

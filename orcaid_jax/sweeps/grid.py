@@ -25,70 +25,71 @@ from orcaid_jax.teachers.adoption import adopt
 MAX_CASES = 1_000_000
 
 
-class Swept(NamedTuple):
-    """A student or a method, with one of its values in place of each list."""
+class Case(NamedTuple):
+    """What sets one run apart. A grid's have a leading axis."""
 
-    first: Any
-    lists: dict[str, Float[Array, "values"]]
+    key: UInt32[Array, "*B words"]  # as plain numbers, which can be sent to other hosts
+    seed: Int[Array, "*B"]
+    teacher: Int[Array, "*B"]
+    student: dict[str, Float[Array, "*B"]]
+    method: dict[str, Float[Array, "*B"]]
 
-    def at(self, places: dict[str, Any]) -> Any:
-        values = {name: values[places[name]] for name, values in self.lists.items()}
-        return dataclasses.replace(self.first, **values) if values else self.first
+    @property
+    def labels(self) -> dict[str, Array]:
+        return {"teacher": self.teacher, **self.student, **self.method, "seed": self.seed}
 
 
 @pytree
-class Grid:
-    """Cases are numbered with the teacher changing slowest, and the seed fastest."""
+class Common:
+    """What all runs share. Nothing here depends on how many there are."""
 
-    keys: UInt32[Array, "seeds words"]  # as plain numbers, which can be sent to other hosts
     env: Env
     teachers: Any  # stacked, or in a list if they run on the host
-    student: Swept
-    method: Swept
-    axes: tuple[tuple[str, int], ...] = static()
+    student: Any
+    method: Any
     generator: Any = static()
-
-    @classmethod
-    def of(
-        cls, keys: Any, env: Env, teachers: list[Actor], student: Student, method: Method
-    ) -> "Grid":
-        keys, swept = _as_keys(keys), (_swept(student, env), _swept(method, env))
-        lengths = {name: len(values) for part in swept for name, values in part.lists.items()}
-        axes = ("teacher", len(teachers)), *lengths.items(), ("seed", len(keys))
-        if math.prod(length for _, length in axes) > MAX_CASES:
-            raise OrcaidError(f"the sweep has more than the limit of {MAX_CASES:,} runs")
-        together = _stacked(teachers) if runs_on_device(env, *teachers) else teachers
-        words, generator = jax.random.key_data(keys), jax.random.key_impl(keys)
-        return cls(words, env, together, *swept, axes, generator)
-
-    def __len__(self) -> int:
-        return math.prod(length for _, length in self.axes)
 
     @property
     def on_device(self) -> bool:
         return not isinstance(self.teachers, list)
 
-    def problem(self, case: Int[Array, ""] | int) -> Problem:
-        places = self._places(case)
-        # One teacher is not indexed by case, so that a vmapped product shares its weights.
-        place = places["teacher"] if dict(self.axes)["teacher"] > 1 else 0
-        teacher = take(self.teachers, place) if self.on_device else self.teachers[place]
-        key = jax.random.wrap_key_data(self.keys[places["seed"]], impl=self.generator)
-        return Problem(key, self.env, teacher, self.student.at(places), self.method.at(places))
+    def problem(self, case: Case) -> Problem:
+        if self.on_device:
+            # One teacher is not indexed by case, so that a vmapped product shares its weights.
+            several = any(len(leaf) > 1 for leaf in jax.tree.leaves(self.teachers))
+            teacher = take(self.teachers, case.teacher if several else 0)
+        else:
+            teacher = self.teachers[case.teacher]
+        key = jax.random.wrap_key_data(case.key, impl=self.generator)
+        student, method = _with(self.student, case.student), _with(self.method, case.method)
+        return Problem(key, self.env, teacher, student, method)
 
-    def cases(self, count: int) -> dict[str, Array]:
-        """What each of the first cases is: the places of its teacher and key, and its settings."""
-        places, lists = self._places(np.arange(count)), self.student.lists | self.method.lists
-        return {
-            name: lists[name][place] if name in lists else jnp.int32(place)
-            for name, place in places.items()
-        }
 
-    def _places(self, case: Any) -> dict[str, Any]:
-        places = {}
-        for name, length in reversed(self.axes):
-            case, places[name] = divmod(case, length)
-        return places
+def grid(
+    keys: Any, env: Env, teachers: list[Actor], student: Student, method: Method
+) -> tuple[Common, Case]:
+    """The teacher changes slowest, and the seed fastest."""
+    keys = _as_keys(keys)
+    (student, its_lists), (method, other_lists) = _swept(student, env), _swept(method, env)
+    lists = {
+        "teacher": jnp.arange(len(teachers)),
+        **its_lists,
+        **other_lists,
+        "seed": jnp.arange(len(keys)),
+    }
+    if math.prod(map(len, lists.values())) > MAX_CASES:
+        raise OrcaidError(f"the sweep has more than the limit of {MAX_CASES:,} runs")
+    crossed = jnp.meshgrid(*lists.values(), indexing="ij")
+    column = {name: values.ravel() for name, values in zip(lists, crossed, strict=True)}
+    cases = Case(
+        jax.random.key_data(keys)[column["seed"]],
+        column["seed"],
+        column["teacher"],
+        {name: column[name] for name in its_lists},
+        {name: column[name] for name in other_lists},
+    )
+    together = _stacked(teachers) if runs_on_device(env, *teachers) else teachers
+    return Common(env, together, student, method, jax.random.key_impl(keys)), cases
 
 
 def adopted(teacher: Any, env: Env) -> list[Actor]:
@@ -125,7 +126,8 @@ def _stacked(teachers: list[Actor]) -> Actor:
     return stack(teachers)
 
 
-def _swept(settings: Any, env: Env) -> Swept:
+def _swept(settings: Any, env: Env) -> tuple[Any, dict[str, Float[Array, "values"]]]:
+    """A student or a method with the first value in place of each list, and the lists."""
     lists = {}
     for field in dataclasses.fields(settings) if dataclasses.is_dataclass(settings) else ():
         value = getattr(settings, field.name)
@@ -137,15 +139,17 @@ def _swept(settings: Any, env: Env) -> Swept:
             if not len(value) or any(each is None for each in value):
                 raise OrcaidError(f"to sweep {field.name}, give one or more numbers, not {value!r}")
             lists[field.name] = value
-    if not lists:
-        return Swept(settings.checked(env.spec), {})
-    first = dataclasses.replace(settings, **{name: values[0] for name, values in lists.items()})
+    first = _with(settings, {name: values[0] for name, values in lists.items()})
 
     def checked(name: str, value: Any) -> Array:
-        return getattr(dataclasses.replace(first, **{name: value}).checked(env.spec), name)
+        return getattr(_with(first, {name: value}).checked(env.spec), name)
 
     arrays = {name: jnp.stack([checked(name, v) for v in values]) for name, values in lists.items()}
-    return Swept(first.checked(env.spec), arrays)
+    return first.checked(env.spec), arrays
+
+
+def _with(settings: Any, values: dict[str, Any]) -> Any:
+    return dataclasses.replace(settings, **values) if values else settings
 
 
 def _as_keys(keys: Any) -> PRNGKeyArray:

@@ -2,37 +2,37 @@
 
 import functools
 import os
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Int
+from jaxtyping import Int
 
 from orcaid_jax.core.devices import on_host
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.run import Run
 from orcaid_jax.imitation.loop import run_loop, scanned
-from orcaid_jax.sweeps.grid import Grid
+from orcaid_jax.sweeps.grid import Case, Common
 
 AXIS = "orcaid_cases"
 _WIDEST, _MOST_THREADS = 256, 16
 
 
-def parts(grid: Grid, mesh: Mesh, batch: int | None, done: int) -> Iterator[Run]:
+def parts(common: Common, cases: Case, mesh: Mesh, batch: int | None, done: int) -> Iterator[Run]:
     """The runs from case `done` on, in order, on the host."""
-    if not grid.on_device:
-        for case in range(done, len(grid)):
-            yield on_host(stack([run_loop(grid.problem(case))]))
+    count = len(cases.seed)
+    if not common.on_device:
+        for case in range(done, count):
+            yield on_host(stack([run_loop(common.problem(take(cases, case)))]))
         return
-    width, threads = lanes(len(grid), mesh, batch)
-    while done < len(grid):
+    width, threads = lanes(count, mesh, batch)
+    common, cases = on_host((common, cases))
+    while done < count:
         try:
-            for part in _in_order(grid, mesh, width, threads, done):
+            for part in _in_order(common, take(cases, slice(done, None)), mesh, width, threads):
                 done += len(part.chosen)
                 yield part
         except jax.errors.JaxRuntimeError as error:
@@ -46,12 +46,12 @@ def parts(grid: Grid, mesh: Mesh, batch: int | None, done: int) -> Iterator[Run]
             width, threads = -(-width // 2), -(-threads // 2)
 
 
-def all_at_once(grid: Grid, mesh: Mesh, batch: int | None) -> Run:
+def all_at_once(common: Common, cases: Case, mesh: Mesh, batch: int | None) -> Run:
     """Under `jit`, where Python cannot loop over the parts."""
-    size = mesh.size * lanes(len(grid), mesh, batch)[0]
-    starts = jnp.arange(0, len(grid), size, dtype=jnp.int32)
-    runs = jax.lax.map(lambda start: _part(grid, start, mesh, size // mesh.size), starts)
-    return jax.tree.map(lambda x: x.reshape(len(starts) * size, *x.shape[2:])[: len(grid)], runs)
+    count = len(cases.seed)
+    places = _places(count, mesh.size * lanes(count, mesh, batch)[0])
+    runs = jax.lax.map(lambda part: _part(common, part, mesh), take(cases, places))
+    return jax.tree.map(lambda x: x.reshape(places.size, *x.shape[2:])[:count], runs)
 
 
 def lanes(cases: int, mesh: Mesh, batch: int | None) -> tuple[int, int]:
@@ -68,37 +68,39 @@ def lanes(cases: int, mesh: Mesh, batch: int | None) -> tuple[int, int]:
     return 1, max(threads, 1) if mesh.size == 1 else 1
 
 
-def _in_order(grid: Grid, mesh: Mesh, width: int, threads: int, done: int) -> Iterator[Run]:
-    grid, size = on_host(grid), mesh.size * width
-    program = _part.lower(grid, np.int32(0), mesh, width).compile()
+def _places(count: int, size: int) -> Int[np.ndarray, "parts size"]:
+    """The last case repeats to fill the last part."""
+    return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
 
-    def run(start: int) -> Run:
-        runs = on_host(jax.block_until_ready(program(grid, np.int32(start))))
-        return take(runs, slice(len(grid) - start))
+
+def _in_order(common: Common, cases: Case, mesh: Mesh, width: int, threads: int) -> Iterator[Run]:
+    places = _places(len(cases.seed), mesh.size * width)
+    program = _part.lower(common, take(cases, places[0]), mesh).compile()
+
+    def run(part: Int[np.ndarray, "size"]) -> Run:
+        runs = on_host(jax.block_until_ready(program(common, take(cases, part))))
+        return take(runs, slice(part[-1] - part[0] + 1))
 
     if threads == 1:
-        yield from map(run, range(done, len(grid), size))
+        yield from map(run, places)
         return
-    pool, waiting = ThreadPoolExecutor(threads), deque[Future[Run]]()
+    pool = ThreadPoolExecutor(threads)
     try:
-        waiting.extend(pool.submit(run, start) for start in range(done, len(grid), size))
-        while waiting:
-            yield waiting.popleft().result()
+        yield from pool.map(run, places)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _part(grid: Grid, start: Int[Array, ""], mesh: Mesh, width: int) -> Run:
+@functools.partial(jax.jit, static_argnames="mesh")
+def _part(common: Common, cases: Case, mesh: Mesh) -> Run:
     """`shard_map` goes around `vmap`, so that no device's loops wait for another's."""
 
-    def on_one_device(grid: Grid, cases: Int[Array, "width"]) -> Run:
-        if width == 1:
-            return stack([scanned(grid.problem(cases[0]))])
-        return jax.vmap(lambda case: scanned(grid.problem(case)))(cases)
+    def on_one_device(common: Common, cases: Case) -> Run:
+        if len(cases.seed) == 1:
+            return stack([scanned(common.problem(take(cases, 0)))])
+        return jax.vmap(lambda case: scanned(common.problem(case)))(cases)
 
-    cases = jnp.minimum(start + jnp.arange(mesh.size * width, dtype=jnp.int32), len(grid) - 1)
     shared, own = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(shared, own), out_specs=own, check_vma=False
-    )(grid, cases)
+    )(common, cases)

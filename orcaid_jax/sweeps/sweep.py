@@ -22,7 +22,7 @@ from orcaid_jax.imitation.checkpoints import Checkpoints, run_name
 from orcaid_jax.imitation.loop import Progress, run_shapes
 from orcaid_jax.imitation.method import Method
 from orcaid_jax.recipes import recipe
-from orcaid_jax.sweeps.grid import MAX_CASES, Grid, adopted
+from orcaid_jax.sweeps.grid import MAX_CASES, Case, adopted, grid
 from orcaid_jax.sweeps.parts import AXIS, all_at_once, parts
 
 
@@ -106,44 +106,43 @@ def sweep(
     """
     env = make(env)
     teachers = adopted(teacher, env)
-    grid = Grid.of(keys, env, teachers, *recipe(env, student, method))
+    common, cases = grid(keys, env, teachers, *recipe(env, student, method))
     mesh = mesh_of(jax.devices() if devices is None else devices, AXIS)
     if batch is not None:
         check_count("batch", batch, 1, MAX_CASES)
-    if is_traced((grid, jnp.zeros(()))):
-        if checkpoint is not None or progress is not None or not grid.on_device:
+    if is_traced((common, cases, jnp.zeros(()))):
+        if checkpoint is not None or progress is not None or not common.on_device:
             raise OrcaidError(
                 "under jit, sweep needs a JAX task and teacher, and takes no checkpoint or progress"
             )
-        return _labelled(all_at_once(grid, mesh, batch), grid)
+        return _labelled(all_at_once(common, cases, mesh, batch), cases)
 
     store, finished = None, []
     if checkpoint is not None:
-        name = run_name(env, teachers, (grid.keys, grid.student, grid.method))
+        name = run_name(env, teachers, (cases, common.student, common.method))
         store = Checkpoints(checkpoint, name, mesh.is_multi_process)
-        finished = _restored(store, grid)
+        finished = _restored(store, run_shapes(common.problem(take(cases, 0))))
     done, report = (
         sum(len(part.chosen) for part in finished),
         progress or (lambda done, total: None),
     )
     try:
-        report(done, len(grid))
-        for part in parts(grid, mesh, batch, done):
+        report(done, len(cases.seed))
+        for part in parts(common, cases, mesh, batch, done):
             finished.append(part)
             done += len(part.chosen)
             if store is not None:
                 store.save(done, part)
-            report(done, len(grid))
+            report(done, len(cases.seed))
     except KeyboardInterrupt:
         if finished:
-            raise Interrupted(_joined(finished, grid)) from None
+            raise Interrupted(_joined(finished, cases)) from None
         raise
-    return _joined(finished, grid)
+    return _joined(finished, cases)
 
 
-def _restored(store: Checkpoints, grid: Grid) -> list[Run]:
+def _restored(store: Checkpoints, shapes: Run) -> list[Run]:
     """A part's number is the count of runs up to its end."""
-    shapes = run_shapes(grid.problem(0))
 
     def part(start: int, end: int) -> Run:
         like = jax.tree.map(
@@ -154,13 +153,13 @@ def _restored(store: Checkpoints, grid: Grid) -> list[Run]:
     return list(itertools.starmap(part, itertools.pairwise([0, *store.steps])))
 
 
-def _joined(finished: list[Run], grid: Grid) -> Sweep:
+def _joined(finished: list[Run], cases: Case) -> Sweep:
     runs = jax.tree.map(lambda *arrays: np.concatenate(arrays), *finished)
-    return _labelled(jax.device_put(runs), grid)
+    return _labelled(jax.device_put(runs), cases)
 
 
-def _labelled(runs: Run, grid: Grid) -> Sweep:
-    return Sweep(**_fields(runs), cases=grid.cases(len(runs.chosen)))
+def _labelled(runs: Run, cases: Case) -> Sweep:
+    return Sweep(**_fields(runs), cases=take(cases.labels, slice(len(runs.chosen))))
 
 
 def _fields(run: Run) -> dict[str, Any]:

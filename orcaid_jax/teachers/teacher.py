@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import GIB
-from orcaid_jax.core.model import NO_ACTION
+from orcaid_jax.core.model import best_legal
 from orcaid_jax.core.pytree import pytree, static
 
 MAX_BYTES = GIB
@@ -56,8 +56,7 @@ class Teacher:
         allowed = np.ones(outputs.shape, bool) if legal is None else jnp.asarray(legal) > 0
         if allowed.shape != outputs.shape:
             raise OrcaidError(f"legal needs a flag for each of {outputs.shape[-1]} actions")
-        usable = allowed.any(axis=-1) & ~jnp.isnan(outputs).any(axis=-1)
-        return jnp.where(usable, jnp.where(allowed, outputs, -np.inf).argmax(axis=-1), NO_ACTION)
+        return best_legal(outputs, allowed)
 
     def outputs(self, obs: Float[ArrayLike, "F"]) -> Any:
         """The action or, if the network has them, the Q-values or logits of discrete ones."""
