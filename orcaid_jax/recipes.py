@@ -56,8 +56,8 @@ def distill(
 ) -> Run:
     """Fit a student to a teacher, by playing both in an environment.
 
-    With a gymnax or brax environment and a JAX teacher this is one compiled scan, which works
-    under `jit` and `vmap`. Otherwise a Python loop drives the same compiled update.
+    With a gymnax, brax or SMAX environment and a JAX teacher this is one compiled scan, which
+    works under `jit` and `vmap`. Otherwise a Python loop drives the same compiled update.
 
     Args:
         key: Picks all that is random.

@@ -10,6 +10,9 @@ import jax
 import numpy as np
 
 import orcaid_jax as ox
+from orcaid_jax.core.devices import shared_by
+from orcaid_jax.imitation.loop import Problem, scanned
+from orcaid_jax.teachers.adoption import adopt
 
 # No count below divides by 4.
 STUDENT = ox.ObliqueTree(max_size=30, max_depth=2, refine_steps=20)
@@ -22,6 +25,15 @@ def results(devices, checkpoint):
     obs = np.random.default_rng(0).normal(size=(5001, 3))
     actions = np.tanh(obs @ [1, 2, 0.5]) + 0.3 * np.abs(obs[:, 0] - obs[:, 2])
     fits = [ox.fit(key, obs, actions, STUDENT, **options) for key in keys]
+
+    small = ox.Dagger(rounds=2, samples=2222, episodes=3)
+    others = ox.Knn(), ox.Svm(steps=5), ox.AxisTree(max_depth=2)
+    if devices:  # only that they can be laid out: compiling each would take minutes
+        for student in others:
+            problem = Problem(
+                keys[0], env, adopt(teacher, env, ""), student.checked(env.spec), small
+            )
+            shared_by(devices, lambda problem=problem: scanned.lower(problem) and None)
 
     options["checkpoint"] = checkpoint
     runs = ox.sweep(keys, env, teacher, STUDENT, METHOD, **options)

@@ -30,6 +30,7 @@ def orcaid(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_demo_prints_rules_that_work(orcaid, tmp_path):
     demo = orcaid("demo", "--out", "rules.json")
     assert demo.returncode == 0, demo.stderr
@@ -59,6 +60,7 @@ def test_the_demo_prints_rules_that_work(orcaid, tmp_path):
     np.testing.assert_allclose(exported([1, 0.02, 0]), rules(np.array([1, 0.02, 0])), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_in_gymnasium_within_a_size(orcaid, tmp_path):
     task = ["--env", "gymnasium:MountainCarContinuous-v0", "--teacher", "mountain_car"]
     limits = ["--max-size", "1", "--max-depth", "1", "--episodes", "4", "--plot", "curve.svg"]
@@ -69,6 +71,7 @@ def test_the_papers_recipe_in_gymnasium_within_a_size(orcaid, tmp_path):
     assert "<svg" in (tmp_path / "curve.svg").read_text()
 
 
+@pytest.mark.slow
 def test_a_team_is_distilled_and_its_wins_are_reported(orcaid):
     task = ["--env", "smax:2s_vs_1sc", "--teacher", "smax-2s_vs_1sc", "--episodes", "50"]
     result = orcaid("distill", *task, "--method", "viper", "--student", "svm", "--out", "svm.json")
@@ -157,6 +160,7 @@ def test_verify_exits_by_what_it_found(orcaid, tmp_path):
     assert edited.returncode == 3 and "violated: no rule fires at" in edited.stdout
 
 
+@pytest.mark.slow
 def test_an_improved_policy_is_saved_and_evaluated(orcaid, tmp_path):
     rules, task = RULES.replace("rules_v1", "pendulum"), [*PENDULUM, "--teacher", "weak.npz"]
     # A teacher that never pushes.

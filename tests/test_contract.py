@@ -26,7 +26,7 @@ METHODS = {
     "fipe": ox.Fipe(rounds=3, samples=1500, episodes=32),
 }
 # Each student and each method once. The other pairs run with the slow tests.
-QUICK = {*zip(itertools.cycle(STUDENTS), reversed(METHODS))}
+QUICK = {*zip(["svm", "axis", "knn", "svm", "oblique"], reversed(METHODS), strict=True)}
 PAIRS = [
     pytest.param(*pair, marks=[] if pair in QUICK else [pytest.mark.slow])
     for pair in itertools.product(STUDENTS, METHODS)
@@ -94,6 +94,7 @@ def test_each_is_one_scan_without_callbacks(method):
     assert [e.primitive.name for e in jaxpr.eqns[-1].params["jaxpr"].eqns].count("scan") == 1
 
 
+@pytest.mark.slow
 def test_fipe_gives_one_result_scanned_on_the_host_and_under_vmap():
     def distill(key, teacher):
         method = ox.Fipe(rounds=3, samples=300, episodes=8)

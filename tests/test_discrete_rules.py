@@ -116,6 +116,7 @@ def test_action_names_stay_text(tmp_path):
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
 
 
+@pytest.mark.slow
 def test_fine_tuning_moves_conditions_and_leaves_whole_actions_whole():
     env = doors(masked=False)
     tree = tree_of(

@@ -151,6 +151,7 @@ def test_other_action_spaces_are_refused_and_landers_are_told_apart():
     assert [env.spec.action_names[0] for env in landers] == ["no_engine", "main_engine"]
 
 
+@pytest.mark.slow
 def test_smax_gives_the_returns_wins_and_names_of_its_own_loop():
     env, teacher = ox.envs.make("smax:3m"), ox.teachers.load("smax-3m")
     game, names = env.simulator, env.spec.feature_names
@@ -178,6 +179,7 @@ def test_smax_gives_the_returns_wins_and_names_of_its_own_loop():
     assert distance[attackable].max() < distance[~attackable & (distance > 0)].min() + 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "floor"),
     [("3m", 0.85), ("2s_vs_1sc", 0.85), pytest.param("8m", 0.75, marks=pytest.mark.slow)],

@@ -99,6 +99,7 @@ def test_the_program_is_one_scan_without_callbacks():
     assert rounds == [1 + 6 + 5]  # the teacher, the models and the replays
 
 
+@pytest.mark.slow
 def test_the_scanned_and_the_host_driven_loop_agree():
     def on_device(obs):
         return jnp.where(obs[0] <= 2e-7, jnp.array([0.75, -20]), jnp.array([1.5, 4]))
@@ -113,6 +114,7 @@ def test_the_scanned_and_the_host_driven_loop_agree():
     np.testing.assert_array_equal(scanned.history.steps, driven.history.steps)
 
 
+@pytest.mark.slow
 def test_under_vmap_each_seed_is_its_own_run_and_one_failure_spoils_no_other():
     def run(key, gain):
         return distill(lambda obs: gain * two_lines(LINE, OTHER_LINE)(obs), "paper", key)

@@ -82,6 +82,7 @@ def test_a_gymnax_wrapper_is_not_bypassed():
     assert play(Bonus(Drift()), lambda obs: obs[:2], 2).returns.tolist() == [50, 50]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Brax System")
 def test_a_wrapped_brax_object_keeps_its_limit_and_starts_apart():
     from brax import envs
@@ -129,7 +130,7 @@ def test_a_gymnasium_object_without_a_limit_is_not_cut_short_in_silence():
             for version in (4, 5)
         ),
         *(
-            f"brax:{task}"
+            pytest.param(f"brax:{task}", marks=pytest.mark.slow)
             for task in ["inverted_double_pendulum", "reacher", "swimmer", "hopper", "halfcheetah"]
         ),
     ],

@@ -47,7 +47,7 @@ def test_a_file_saved_by_a_windows_editor_opens(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 3', "version 3 is newer"),
+        ('"version": 1', '"version": 4', "version 4 is newer"),
         ('"orcaid-rules"', '"other"', "not a file of rules"),
         ('"at_most": 0.5', '"at_most": NaN', "conditions.c2.at_most"),
         ('"at_most": 0.5', '"at_most": "0,5"', "conditions.c2.at_most"),

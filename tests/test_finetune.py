@@ -58,6 +58,7 @@ def test_the_best_controller_is_found_with_the_same_terms():
     np.testing.assert_array_equal(again.returns, tuned.after.returns)
 
 
+@pytest.mark.slow
 def test_the_bound_on_lost_fidelity_holds_on_fresh_episodes():
     free, bounded = (ox.finetune(KEY, ENV, ROUGH, ROUGH, max_error_rise=b) for b in (9, 0.01))
     assert bounded.after.error_on_teacher_states <= 0.01 < free.after.error_on_teacher_states
@@ -69,6 +70,7 @@ def test_rules_that_gain_nothing_stay_as_they_are():
     assert ox.finetune(KEY, Drift(), ROUGH, generations=2, population=2).rules is ROUGH
 
 
+@pytest.mark.slow
 def test_a_gain_that_is_only_luck_is_not_taken():
     class Lottery(Drift):
         def step_env(self, key, state, action, params):

@@ -161,6 +161,7 @@ def test_new_data_keys_and_float_settings_compile_nothing():
     assert not compiled
 
 
+@pytest.mark.slow
 def test_one_feature_one_action_and_a_handful_of_rows():
     tree = ox.fit(KEY, [0, 1, 2], [1, 3, 5], ox.ObliqueTree(max_depth=0), action_bounds=(0, 6))
     assert act(ox.simplify(tree), [[-9], [0.5], [9]]).tolist() == [[0], [2], [6]]

@@ -101,6 +101,7 @@ def test_a_candidate_that_rarely_differs_or_stopped_hides_no_real_gain():
     assert all(other.p_value > 0.05 for other in others)
 
 
+@pytest.mark.slow
 def test_a_weakness_in_one_half_is_found_repaired_and_saved(tmp_path):
     found = ox.improve(KEY, PENDULUM, SOUND, weak, episodes=64)
     mirror = found.candidates[0].mirror

@@ -18,6 +18,7 @@ from orcaid_jax.imitation.method import Extent, perturb
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_rules_on_a_dict_use_its_names_and_no_excluded_feature():
     env = ox.envs.make("tanks:Tank", exclude=["echo", "pumps[1]"], horizon=20)
     names = "level mode=0 mode=1 mode=2 pumps[0] pumps[1] echo[0] echo[1]"

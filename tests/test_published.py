@@ -8,6 +8,7 @@ import pytest
 import orcaid_jax as ox
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "teacher", "floor"),
     [

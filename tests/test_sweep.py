@@ -12,8 +12,9 @@ from support import compilations
 
 import orcaid_jax as ox
 from orcaid_jax.core.pytree import stack
+from orcaid_jax.imitation.checkpoints import run_name
 from orcaid_jax.sweeps import parts
-from orcaid_jax.sweeps.grid import adopted
+from orcaid_jax.sweeps.grid import teachers_of
 
 KEYS = jax.random.split(jax.random.key(0), 3)
 ENV = ox.envs.make("gymnax:Pendulum-v1", horizon=20)
@@ -69,11 +70,12 @@ def test_each_run_of_a_grid_is_a_single_run_and_a_failure_spoils_no_other():
         assert_same(runs[place], ox.distill(KEYS[seed], ENV, teachers[teacher], *settings), 1e-3)
 
     with compilations() as seen:
-        again = sweep(stack(teachers), *grid, keys=KEYS[:2])
+        again = sweep(stack(teachers), *grid, stacked=True, keys=KEYS[:2])
     assert {"fun_name": "jit(_part)"} not in seen
     assert_same(again, jax.tree.map(lambda x: x[table["seed"] < 2], runs))
 
 
+@pytest.mark.slow
 def test_a_vmapped_part_that_runs_out_of_memory_is_halved():
     in_order, widths = parts._in_order, []
 
@@ -83,7 +85,7 @@ def test_a_vmapped_part_that_runs_out_of_memory_is_halved():
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return in_order(common, cases, mesh, width, threads)
 
-    with mock.patch.multiple(parts, lanes=lambda *given: (3, 1), _in_order=cramped):
+    with mock.patch.multiple(parts, concurrency=lambda *given: (3, 1), _in_order=cramped):
         runs = sweep()
     assert widths == [3, 2]
     assert_same(runs.history.mean_return, sweep().history.mean_return, 1e-2)
@@ -148,15 +150,24 @@ def test_teachers_on_the_host_take_turns():
     def plain(obs):
         return np.tanh(np.array([0, -3, -1]) @ obs)
 
-    runs = sweep([plain, lambda obs: -plain(obs)], keys=KEYS[1])
+    with pytest.warns(ox.OrcaidWarning, match="Run 2 failed.*ZeroDivisionError"):
+        runs = sweep([plain, lambda obs: -plain(obs), lambda obs: 1 // 0], keys=KEYS[1])
+    assert runs.table()["status"].tolist() == ["OK", "OK", "RAISED"]
     assert_same(runs[0], ox.distill(KEYS[1], ENV, plain, STUDENT, METHOD))
     assert runs.policy.weights[0, 0, 1] < 0 < runs.policy.weights[1, 0, 1]
 
 
-def test_stacked_networks_are_told_from_one():
-    teacher = ox.teachers.load("pendulum")
-    counts = [len(adopted(t, ENV)) for t in (teacher, stack([teacher] * 2))]
-    assert counts == [1, 2]
+def test_a_stack_of_networks_is_declared():
+    both = stack([ox.teachers.load("pendulum")] * 2)
+    assert len(teachers_of(both, ENV, stacked=True)) == 2
+    with pytest.raises(ox.OrcaidError, match="pass stacked=True"):
+        sweep(both)
+
+
+def test_a_checkpoints_name_covers_the_code_of_every_teacher():
+    others = (lambda obs: -obs[2:]), (lambda obs: obs[:1])
+    lists = [teachers_of([lambda obs: np.tanh(obs[:1]), other], ENV, False) for other in others]
+    assert run_name(ENV, lists[0], ()) != run_name(ENV, lists[1], ())
 
 
 @pytest.mark.parametrize(
@@ -168,6 +179,8 @@ def test_stacked_networks_are_told_from_one():
         ({"student": ox.ObliqueTree(max_depth=[2, 3])}, "max_depth sets a shape"),
         ({"student": ox.ObliqueTree(max_size=[20, None])}, "one or more numbers"),
         ({"student": ox.ObliqueTree(max_size=[20, -1])}, "max_size must be"),
+        ({"stacked": True, "teacher": jnp.tanh}, "one leading axis"),
+        ({"checkpoint": "gs://bucket/folder"}, "mount it"),
         ({"batch": 0}, "batch must be"),
     ],
 )

@@ -68,6 +68,7 @@ def test_a_truncated_or_missing_file_is_refused(tmp_path):
         ox.teachers.load("pendulun")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "env", "solved"),
     [

@@ -71,6 +71,7 @@ def test_no_sample_leaves_a_proved_range_and_vertices_reach_it(seed):
     assert (sampled >= least).all() and (sampled <= greatest).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(SEEDS)
 def test_awkward_scales_and_planes_that_coincide(seed):

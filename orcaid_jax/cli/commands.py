@@ -18,7 +18,7 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.explain.plot import plot_format
-from orcaid_jax.imitation.checkpoints import discard
+from orcaid_jax.imitation.checkpoints import discard_latest
 from orcaid_jax.imitation.method import Method
 from orcaid_jax.rules.simplify import finished
 from orcaid_jax.rules.text import quoted
@@ -81,9 +81,12 @@ def _distill(
                 file=sys.stderr,
             )
         raise
+    temporary = folder and not options.checkpoint
+    if temporary and run.status:  # it could only fail again
+        discard_latest(folder)
     rules = _publish(run.policy, options.out)
-    if folder and not options.checkpoint:
-        discard(folder)
+    if temporary:
+        discard_latest(folder)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     print(report, flush=True)
     return run, report

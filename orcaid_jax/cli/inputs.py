@@ -11,7 +11,7 @@ import orcaid_jax as ox
 from orcaid_jax.io.atomic import check_writable
 
 _TEACHER_OPTIONS = "normalizer", "rescale_actions", "activation", "onnx_output"
-_INPUT_FILES = "rules", "log", "teacher", "normalizer", "first", "second", "task"
+_INPUT_FILES = "rules", "log", "teacher", "normalizer", "first", "second", "task", "checkpoint"
 
 
 def add_names(parser: Any, flag: str, help: str) -> None:

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Bool
 
 from orcaid_jax.core.errors import Interrupted, OrcaidError
-from orcaid_jax.core.pytree import T, is_traced, take
+from orcaid_jax.core.pytree import T, is_traced, take, under_jit
 
 Devices = Sequence[Any]
 
@@ -34,14 +33,14 @@ def shared_by(devices: Devices | None, compute: Callable[[], T]) -> T:
     """
     if devices is None:
         return compute()
-    if is_traced(jnp.zeros(())):
+    if under_jit():
         raise OrcaidError("devices= cannot be given under jit; call it outside")
     try:
         with jax.set_mesh(mesh_of(devices, _ROWS)):
             result = compute()
     except Interrupted as stop:
-        raise Interrupted(jax.device_put(on_host(stop.run))) from None
-    return result if is_traced(result) else jax.device_put(on_host(result))
+        raise Interrupted(jax.device_put(as_numpy(stop.run))) from None
+    return result if is_traced(result) else jax.device_put(as_numpy(result))
 
 
 def spans_hosts() -> bool:
@@ -61,22 +60,24 @@ def sharded(rows: T) -> T:
     return jax.lax.with_sharding_constraint(whole, PartitionSpec(_ROWS))
 
 
-def by_shard(function: Callable[[Any, Bool[Array, "N"]], T], rows: Any) -> T:
+def by_shard(function: Callable[..., T], rows: Any, *whole: Any) -> T:
     """Apply a function to each device's rows, and give all its results, joined, to each.
 
-    Rows repeat at the end to make equal parts. The function is told which ones are real.
+    Rows repeat at the end to make equal parts. After the rows, the function gets flags for the real
+    ones, and then all of `whole`. It must close over no array.
     """
     count, shards = len(jax.tree.leaves(rows)[0]), _shards()
     if shards == 1:
-        return function(rows, jnp.ones(count, bool))
+        return function(rows, jnp.ones(count, bool), *whole)
     spare, spec = np.arange(-count % shards) % count, PartitionSpec(_ROWS)
     padded = jax.tree.map(lambda leaf: jnp.concatenate([leaf, leaf[spare]]), rows)
-    each = jax.shard_map(function, in_specs=spec, out_specs=spec, check_vma=False)
-    results = each(padded, jnp.arange(count + len(spare)) < count)
+    specs = spec, spec, *[PartitionSpec()] * len(whole)
+    each = jax.shard_map(function, in_specs=specs, out_specs=spec, check_vma=False)
+    results = each(padded, jnp.arange(count + len(spare)) < count, *whole)
     return jax.lax.with_sharding_constraint(results, PartitionSpec())
 
 
-def agreed(tree: T) -> T:
+def from_first_device(tree: T) -> T:
     """The first device's copy. GPUs add in no fixed order, and all must take the same branches."""
     if _shards() == 1:
         return tree
@@ -88,7 +89,7 @@ def agreed(tree: T) -> T:
     return jax.shard_map(first, in_specs=everywhere, out_specs=everywhere, check_vma=False)(tree)
 
 
-def on_host(tree: T) -> T:
+def as_numpy(tree: T) -> T:
     """As NumPy arrays, whichever devices and hosts hold the parts."""
 
     def whole(leaf: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ class OrcaidError(ValueError):
 
 
 class OrcaidWarning(UserWarning):
-    """A sign that the teacher is not the agent that the user means."""
+    """A sign that the teacher is not the agent that the user means, or that it failed."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -29,7 +29,12 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Status(enum.IntEnum):
-    """What went wrong first in a compiled program, which cannot raise."""
+    """What went wrong first in a compiled program, which cannot raise.
+
+    `OK` is 0. `TEACHER`, `POLICY`, `OBSERVATION`, `REWARD` and `DATA` say where a NaN or an
+    infinity came from. `OVERFLOW` is a coefficient beyond float32, `MASK` an agent with no legal
+    action, and `RAISED` an exception in one run of a sweep.
+    """
 
     OK = 0
     TEACHER = 1
@@ -39,6 +44,7 @@ class Status(enum.IntEnum):
     DATA = 5
     OVERFLOW = 6
     MASK = 7
+    RAISED = 8
 
 
 _CAUSES = {
@@ -51,6 +57,7 @@ _CAUSES = {
     Status.DATA: "the observations or actions hold a NaN or infinite value",
     Status.OVERFLOW: "a coefficient is too large for float32; rescale the features or actions",
     Status.MASK: "the environment's mask left a living agent with no legal action",
+    Status.RAISED: "the teacher or the simulator raised an exception, which the sweep warned of",
 }
 
 

@@ -131,7 +131,8 @@ def _act_on_rows(
 ) -> Float[Array, "N A"]:
     if len(obs) <= _BLOCK_ROWS:
         return _in_blocks(actor, obs, wanted)
-    return by_shard(lambda rows, _: _in_blocks(actor, *rows), (obs, wanted))[: len(obs)]
+    values = by_shard(lambda rows, _, actor: _in_blocks(actor, *rows), (obs, wanted), actor)
+    return values[: len(obs)]
 
 
 def _in_blocks(

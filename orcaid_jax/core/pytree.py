@@ -44,3 +44,8 @@ def put(batch: T, index: Any, entry: T) -> T:
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is abstract, as under `jit` or `vmap`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def under_jit() -> bool:
+    """Whether a program is being traced, in which even a constant is abstract."""
+    return is_traced(jnp.zeros(()))

@@ -48,7 +48,7 @@ class Round(NamedTuple):
         return -self.gap <= self.standard_error + _RETURN_MARGIN * jnp.abs(self.teacher_return)
 
     @property
-    def keeps_fidelity(self) -> Bool[Array, "R"]:
+    def keeps_fidelity(self) -> Bool[Array, "I"]:
         """Of a whole history."""
         best = self.fidelity.max(axis=-1, keepdims=True)
         comparable = 1 - self.fidelity <= _ERROR_GROWTH * (1 - best)
@@ -59,22 +59,22 @@ class Round(NamedTuple):
 class Curve(NamedTuple):
     """Size against return and fidelity: the best model of each size, smallest first."""
 
-    size: Int[np.ndarray, "K"]
-    mean_return: Float[np.ndarray, "K"]  # the run's `teacher_return` plus the model's gap to it
-    standard_error: Float[np.ndarray, "K"]
-    fidelity: Float[np.ndarray, "K"]
-    round: Int[np.ndarray, "K"]  # where the model is in the run's `history`
+    size: Int[np.ndarray, "I"]
+    mean_return: Float[np.ndarray, "I"]  # the run's `teacher_return` plus the model's gap to it
+    standard_error: Float[np.ndarray, "I"]
+    fidelity: Float[np.ndarray, "I"]
+    round: Int[np.ndarray, "I"]  # where the model is in the run's `history`
 
 
 class LearningCurve(NamedTuple):
     """Every model that played, in order."""
 
-    samples: Int[np.ndarray, "K"]
-    mean_return: Float[np.ndarray, "K"]  # as in a `Curve`
-    standard_error: Float[np.ndarray, "K"]
-    fidelity: Float[np.ndarray, "K"]
-    round: Int[np.ndarray, "K"]
-    win_rate: Float[np.ndarray, "K"]
+    samples: Int[np.ndarray, "I"]
+    mean_return: Float[np.ndarray, "I"]  # as in a `Curve`
+    standard_error: Float[np.ndarray, "I"]
+    fidelity: Float[np.ndarray, "I"]
+    round: Int[np.ndarray, "I"]
+    win_rate: Float[np.ndarray, "I"]
 
 
 @pytree
@@ -118,14 +118,14 @@ class Run:
         samples, wins = (np.asarray(part[played]) for part in (history.samples, history.win_rate))
         return LearningCurve(samples, *self._figures(history, played), wins)
 
-    def _played(self) -> tuple[Round, Int[np.ndarray, "K"]]:
+    def _played(self) -> tuple[Round, Int[np.ndarray, "I"]]:
         if is_traced(self) or self.status.ndim:
             raise OrcaidError("a curve is of one run: pick it from its batch, outside jit and vmap")
         raise_on(self.status)
         return jax.device_get(self.history), np.flatnonzero(self.history.played)
 
     def _figures(
-        self, history: Round, rounds: Int[np.ndarray, "K"]
+        self, history: Round, rounds: Int[np.ndarray, "I"]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return (
             np.asarray(self.teacher_return + history.gap[rounds]),

@@ -68,11 +68,12 @@ def returns_of(keys: PRNGKeyArray, env: Env, policy: Actor) -> Float[Array, "E"]
 def _on_device(
     keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: Float[Array, ""]
 ) -> Episodes:
-    def play(own: tuple[PRNGKeyArray, Array], _: Array) -> Episodes:
-        episodes = _in_step(own[0], own[1].T, env, policy, teacher, share)
+    def play(own: tuple[PRNGKeyArray, Array], _: Array, *whole: Any) -> Episodes:
+        episodes = _in_step(own[0], own[1].T, *whole)
         return episodes._replace(status=episodes.status[None])
 
-    *arrays, statuses = by_shard(play, (keys, _teacher_turns(keys, env.horizon, share).T))
+    turns = _teacher_turns(keys, env.horizon, share)
+    *arrays, statuses = by_shard(play, (keys, turns.T), env, policy, teacher, share)
     obs, alive, returns, wins = (array[: len(keys)] for array in arrays)
     return Episodes(obs, alive, returns, wins, first_failure(*statuses))
 

@@ -12,11 +12,11 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from orcaid_jax.core.devices import on_host
+from orcaid_jax.core.devices import as_numpy
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.policy import Actor, fingerprint, leaf_bytes
+from orcaid_jax.core.policy import Actor, TracedPolicy, fingerprint, leaf_bytes
 from orcaid_jax.core.pytree import T
 from orcaid_jax.envs.rollout import rollout, runs_on_device
 
@@ -33,11 +33,13 @@ def run_name(env: Env, teachers: list[Actor], settings: Any) -> str:
     for place, teacher in enumerate(teachers):
         if not runs_on_device(env, teacher):  # such code can be known only by what it does
             arrays.append(rollout(keys, env, teacher))
-        elif place == 0:  # the others differ in their weights alone
+        elif place == 0:  # for the task's code
             traced = jax.make_jaxpr(rollout)(keys, env, teacher)
             digest.update(fingerprint(traced.jaxpr))
             arrays.append(traced.consts)
-        arrays += [leaf for leaf in jax.tree.leaves(teacher) if isinstance(leaf, jax.Array)]
+        if isinstance(teacher, TracedPolicy):
+            digest.update(teacher.program.fingerprint)
+            arrays.append(teacher)
     for leaf in jax.tree.leaves(arrays):
         digest.update(leaf_bytes(leaf))
     return f"run-{digest.hexdigest()[:16]}"
@@ -49,9 +51,12 @@ class Checkpoints:
     def __init__(self, folder: PathLike, name: str, shared: bool) -> None:
         import orbax.checkpoint as ocp  # slow to import
 
+        if "://" in str(folder):
+            raise OrcaidError(f"checkpoints go in a folder, not at {folder}; mount it as one")
         self.folder = Path(folder).resolve() / name
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.touch()
         except OSError as error:
             raise OrcaidError(f"cannot keep checkpoints in {folder}: {error.strerror}") from error
         process = jax.process_index()
@@ -70,17 +75,17 @@ class Checkpoints:
                     f"the checkpoint folder {folder} must be one that all hosts share"
                 )
 
-    def save(self, step: int, state: Any, *, only: bool = False) -> None:
-        """With `only`, the earlier ones go once this one is whole."""
+    def save(self, step: int, state: Any, *, drop_earlier: bool = False) -> None:
+        """Earlier ones go only once this one is whole."""
         # As one array: Orbax is slow for each, and refuses empty ones.
-        packed = b"".join(map(leaf_bytes, jax.tree.leaves(on_host(state))))
+        packed = b"".join(map(leaf_bytes, jax.tree.leaves(as_numpy(state))))
         if self.writes:
             self.orbax.save(
                 self.folder / str(step), {"state": np.frombuffer(packed, np.uint8)}, force=True
             )
-            for old in self.steps if only else ():
+            for old in self.steps if drop_earlier else ():
                 shutil.rmtree(self.folder / str(old))
-        self.steps = [step] if only else [*self.steps, step]
+        self.steps = [step] if drop_earlier else [*self.steps, step]
 
     def restore(self, step: int, like: T) -> T:
         """`like` gives the shapes."""
@@ -94,16 +99,15 @@ class Checkpoints:
             cause = f"the checkpoint is damaged ({type(error).__name__})"
             raise OrcaidError(f"{cause}; delete {self.folder} to start again") from error
         pieces = zip(np.split(packed["state"], cuts), leaves, strict=True)
-        return structure.unflatten(
-            x.copy().view(leaf.dtype).reshape(leaf.shape) for x, leaf in pieces
+        return jax.tree.unflatten(
+            structure, [x.copy().view(leaf.dtype).reshape(leaf.shape) for x, leaf in pieces]
         )
 
 
-def discard(folder: PathLike) -> None:
-    """Remove a folder's checkpoints, and then the folder unless it holds anything else."""
+def discard_latest(folder: PathLike) -> None:
+    """Remove the checkpoint that was last in use, and the folder unless it holds anything else."""
     folder = Path(folder)
-    for path in folder.iterdir():
-        if _NAME.fullmatch(path.name):
-            shutil.rmtree(path)
+    runs = (path for path in folder.iterdir() if _NAME.fullmatch(path.name))
+    shutil.rmtree(max(runs, key=lambda path: path.stat().st_mtime_ns))
     if not any(folder.iterdir()):
         folder.rmdir()

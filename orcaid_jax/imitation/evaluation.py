@@ -161,5 +161,7 @@ def check_fit(policy: Policy, env: Env) -> None:
     names, tasks = spec.action_names, env.spec.action_names
     if spec.discrete and names != tasks and set(names) == set(tasks):
         raise OrcaidError("the rules and the environment number the same actions differently")
-    if not is_traced(status := getattr(policy, "status", 0)):
+    if np.ndim(status := getattr(policy, "status", 0)):
+        raise OrcaidError("this is a batch of policies; evaluate one at a time, or under jax.vmap")
+    if not is_traced(status):
         raise_on(status)

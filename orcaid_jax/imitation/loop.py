@@ -13,12 +13,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.devices import agreed, spans_hosts
+from orcaid_jax.core.devices import from_first_device, spans_hosts
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import Interrupted, OrcaidError, first_failure
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.policy import Actor
-from orcaid_jax.core.pytree import is_traced, put, select, take
+from orcaid_jax.core.pytree import is_traced, put, select, take, under_jit
 from orcaid_jax.core.run import Round, Run
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs.rollout import runs_on_device
@@ -55,13 +55,17 @@ class _State(NamedTuple):
     status: Int[Array, ""]
 
 
+def ignore_progress(done: int, total: int) -> None:
+    pass
+
+
 def run_loop(
     problem: Problem, progress: Progress | None = None, checkpoint: PathLike | None = None
 ) -> Run:
     on_device = runs_on_device(problem.env, problem.teacher)
     if on_device and progress is None and checkpoint is None:
         return scanned(problem)
-    if is_traced((problem, jnp.zeros(()))):
+    if is_traced(problem) or under_jit():
         host = "a Gymnasium task or a teacher that JAX cannot trace"
         cause = "progress= or checkpoint=" if on_device else host
         raise OrcaidError(f"distill cannot run under jit or vmap with {cause}")
@@ -75,13 +79,13 @@ def run_loop(
         if store.steps:
             done, state = store.steps[-1], store.restore(store.steps[-1], state)
     play, total = _compiled_round if on_device else _round, _most_rounds(student, method)
-    report = progress or (lambda done, total: None)
+    report = progress or ignore_progress
     try:
         while done < total and not state.finished:
             report(done, total)
             state, done = jax.block_until_ready(play(problem, state, jnp.int32(done))), done + 1
             if store is not None:
-                store.save(done, state, only=True)
+                store.save(done, state, drop_earlier=True)
     except KeyboardInterrupt:
         if state.history.played.any():
             raise Interrupted(_conclude(student, method, state)) from None
@@ -210,7 +214,9 @@ def _update(
         stops,
         lambda: entry,
         lambda: entry._replace(
-            policy=agreed(student.fit(key, data.for_student(start.spec), start, lesson.stage)),
+            policy=from_first_device(
+                student.fit(key, data.for_student(start.spec), start, lesson.stage)
+            ),
             samples=history.samples[state.slot] + answers.count,
             rows=data.count,
         ),

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import MAX_ROWS, Dataset
-from orcaid_jax.core.devices import agreed
+from orcaid_jax.core.devices import from_first_device
 from orcaid_jax.core.errors import OrcaidError, Status, failure
 from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import is_traced
@@ -56,7 +56,7 @@ def fit_once(key: PRNGKeyArray, data: Dataset, student: Student, blank: Fitted) 
     data = replace(data, weight=_bounded_leverage(data.obs))
     start = replace(blank, status=failure(~finite, Status.DATA))
     stage = Stage(0, student.max_depth, student.max_size, _RIVALS)
-    return agreed(student.fit(key, data, start, stage))
+    return from_first_device(student.fit(key, data, start, stage))
 
 
 def _numbered(words: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:

@@ -14,7 +14,7 @@ from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.imitation.collect import label, sample_states
-from orcaid_jax.imitation.loop import Progress
+from orcaid_jax.imitation.loop import Progress, ignore_progress
 from orcaid_jax.improvement.nudging import Frame, Nudge
 from orcaid_jax.numerics.decimals import tidy
 from orcaid_jax.numerics.moments import divide
@@ -72,7 +72,7 @@ def evolve_return(
     if runs_on_device(env) and progress is None:
         path = _scanned(search)
     else:
-        path = _driven(search, progress or (lambda done, total: None))
+        path = _driven(search, progress or ignore_progress)
 
     finalists = _finalists(search, path)
     trials = _trials(search, final_keys, finalists)

@@ -28,7 +28,13 @@ _SEARCH_STREAM = 0xF17E
 
 @dataclass(frozen=True)
 class Tuned:
-    """What `finetune` returns. Both reports are on the same episodes, which chose nothing."""
+    """What `finetune` returns. Both reports are on the same episodes, which chose nothing.
+
+    Attributes:
+        rules: The tuned rules, or the given ones if nothing better was found.
+        before: The report on the given rules.
+        after: That on the tuned ones.
+    """
 
     rules: RuleSet
     before: Report

@@ -19,7 +19,7 @@ from orcaid_jax.envs import make
 from orcaid_jax.envs.rollout import rollout
 from orcaid_jax.imitation.collect import sample_states
 from orcaid_jax.imitation.evaluation import check_fit, evaluate
-from orcaid_jax.imitation.loop import Progress
+from orcaid_jax.imitation.loop import Progress, ignore_progress
 from orcaid_jax.imitation.report import Report
 from orcaid_jax.improvement.contest import play
 from orcaid_jax.improvement.mirrors import Head, Mirror, Wishes, mirrored, trimmed
@@ -145,7 +145,7 @@ def improve(
             "no such mirror fires on the teacher's states; try other rules, axes or centres"
         )
 
-    baseline, report = np.asarray(alone.returns, float), progress or (lambda done, total: None)
+    baseline, report = np.asarray(alone.returns, float), progress or ignore_progress
     gains = play(keys[1:], env, actor, baseline, list(entrants.values()), report)
     ranked = rank(rng, list(entrants), gains)
     if ranked[0].p_value > _LEVEL:

@@ -76,7 +76,7 @@ def finished(result: Run | Model) -> Model:
         if model.status.ndim:
             raise OrcaidError(
                 f"this is a batch of shape {model.status.shape}; "
-                "pick one with jax.tree.map(lambda x: x[0], runs)"
+                "pick one with runs[0] from a sweep, or else jax.tree.map(lambda x: x[0], runs)"
             )
         raise_on(model.status)
     return model

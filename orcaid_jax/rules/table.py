@@ -12,7 +12,7 @@ from orcaid_jax.rules import text
 if TYPE_CHECKING:
     from orcaid_jax.rules.ruleset import RuleSet
 
-_CELL = 'style="text-align:left;vertical-align:top"'
+_CELL = 'style="text-align:left;vertical-align:baseline;padding:.2em .6em"'
 
 
 def as_html(rules: RuleSet) -> str:

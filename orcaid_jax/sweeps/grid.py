@@ -1,9 +1,7 @@
 """Every combination of teachers, settings and seeds."""
 
-import contextlib
 import dataclasses
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -40,7 +38,7 @@ class Case(NamedTuple):
 
 
 @pytree
-class Common:
+class SharedInputs:
     """What all runs share. Nothing here depends on how many there are."""
 
     env: Env
@@ -67,7 +65,7 @@ class Common:
 
 def grid(
     keys: Any, env: Env, teachers: list[Actor], student: Student, method: Method
-) -> tuple[Common, Case]:
+) -> tuple[SharedInputs, Case]:
     """The teacher changes slowest, and the seed fastest."""
     keys = _as_keys(keys)
     (student, its_lists), (method, other_lists) = _swept(student, env), _swept(method, env)
@@ -89,29 +87,32 @@ def grid(
         {name: column[name] for name in other_lists},
     )
     together = _stacked(teachers) if runs_on_device(env, *teachers) else teachers
-    return Common(env, together, student, method, jax.random.key_impl(keys)), cases
+    return SharedInputs(env, together, student, method, jax.random.key_impl(keys)), cases
 
 
-def adopted(teacher: Any, env: Env) -> list[Actor]:
-    """A list, one teacher, or a pytree that is no teacher but for an axis that all arrays have."""
-    if not isinstance(teacher, list | tuple):
-        leaves = jax.tree.leaves(teacher)
-        heads = {leaf.shape[:1] for leaf in leaves if isinstance(leaf, jax.Array | np.ndarray)}
-        if len(heads) != 1 or heads == {()} or _works_alone(teacher, env):
-            return [adopt(teacher, env, "teacher")]
+def teachers_of(teacher: Any, env: Env, stacked: bool) -> list[Actor]:
+    """A stack must be declared, since broadcasting can let it pass for one teacher."""
+    leaves = jax.tree.leaves(teacher)
+    heads = {leaf.shape[:1] for leaf in leaves if isinstance(leaf, jax.Array | np.ndarray)}
+    if stacked:
+        if len(heads) != 1 or heads == {()}:
+            raise OrcaidError(
+                "a stacked teacher is a pytree whose arrays all have one leading axis, such as "
+                "jax.tree_util.Partial(apply, params)"
+            )
         places = range(*heads.pop())
         teacher = [jax.tree.map(lambda x, i=i: x[i] if np.ndim(x) else x, teacher) for i in places]
-    if not teacher:
-        raise OrcaidError("the list of teachers is empty")
-    return [adopt(each, env, "teacher") for each in teacher]
-
-
-def _works_alone(teacher: Any, env: Env) -> bool:
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        if isinstance(actor := adopt(teacher, env, "teacher"), HostPolicy):
-            actor.values(np.zeros(len(env.spec.features), np.float32))
-        return True
-    return False
+    if isinstance(teacher, list | tuple):
+        if not teacher:
+            raise OrcaidError("the list of teachers is empty")
+        return [adopt(each, env, "teacher") for each in teacher]
+    try:
+        actor = adopt(teacher, env, "teacher")
+        if isinstance(actor, HostPolicy) and heads:  # it may have failed to trace for its shapes
+            actor.values(np.ones(len(env.spec.features), np.float32))
+    except (ValueError, TypeError) as error:
+        raise OrcaidError(f"{error}; if this is a stack of teachers, pass stacked=True") from error
+    return [actor]
 
 
 def _stacked(teachers: list[Actor]) -> Actor:

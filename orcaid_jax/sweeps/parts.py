@@ -2,34 +2,39 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int
 
-from orcaid_jax.core.devices import on_host
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.devices import as_numpy
+from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.run import Run
-from orcaid_jax.imitation.loop import run_loop, scanned
-from orcaid_jax.sweeps.grid import Case, Common
+from orcaid_jax.imitation.loop import Problem, run_loop, run_shapes, scanned
+from orcaid_jax.sweeps.grid import Case, SharedInputs
 
 AXIS = "orcaid_cases"
 _WIDEST, _MOST_THREADS = 256, 16
 
 
-def parts(common: Common, cases: Case, mesh: Mesh, batch: int | None, done: int) -> Iterator[Run]:
+def parts(
+    common: SharedInputs, cases: Case, mesh: Mesh, batch: int | None, done: int
+) -> Iterator[Run]:
     """The runs from case `done` on, in order, on the host."""
     count = len(cases.seed)
     if not common.on_device:
         for case in range(done, count):
-            yield on_host(stack([run_loop(common.problem(take(cases, case)))]))
+            yield as_numpy(stack([_on_its_own(common.problem(take(cases, case)), case)]))
         return
-    width, threads = lanes(count, mesh, batch)
-    common, cases = on_host((common, cases))
+    width, threads = concurrency(count, mesh, batch)
+    common, cases = as_numpy((common, cases))
     while done < count:
         try:
             for part in _in_order(common, take(cases, slice(done, None)), mesh, width, threads):
@@ -46,15 +51,25 @@ def parts(common: Common, cases: Case, mesh: Mesh, batch: int | None, done: int)
             width, threads = -(-width // 2), -(-threads // 2)
 
 
-def all_at_once(common: Common, cases: Case, mesh: Mesh, batch: int | None) -> Run:
+def _on_its_own(problem: Problem, case: int) -> Run:
+    """Code on the host can raise, where a compiled program only sets a status."""
+    try:
+        return run_loop(problem)
+    except Exception as error:
+        warnings.warn(f"Run {case} failed: {error!r}", OrcaidWarning, stacklevel=4)
+        blank = jax.tree.map(jnp.zeros_like, run_shapes(problem))
+        return replace(blank, policy=replace(blank.policy, status=jnp.int32(Status.RAISED)))
+
+
+def all_at_once(common: SharedInputs, cases: Case, mesh: Mesh, batch: int | None) -> Run:
     """Under `jit`, where Python cannot loop over the parts."""
     count = len(cases.seed)
-    places = _places(count, mesh.size * lanes(count, mesh, batch)[0])
+    places = _places(count, mesh.size * concurrency(count, mesh, batch)[0])
     runs = jax.lax.map(lambda part: _part(common, part, mesh), take(cases, places))
     return jax.tree.map(lambda x: x.reshape(places.size, *x.shape[2:])[:count], runs)
 
 
-def lanes(cases: int, mesh: Mesh, batch: int | None) -> tuple[int, int]:
+def concurrency(cases: int, mesh: Mesh, batch: int | None) -> tuple[int, int]:
     """How many runs a device vmaps, and how many such parts are under way at a time."""
     each = -(-cases // mesh.size)
     if mesh.devices[0].platform != "cpu":
@@ -73,12 +88,14 @@ def _places(count: int, size: int) -> Int[np.ndarray, "parts size"]:
     return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
 
 
-def _in_order(common: Common, cases: Case, mesh: Mesh, width: int, threads: int) -> Iterator[Run]:
+def _in_order(
+    common: SharedInputs, cases: Case, mesh: Mesh, width: int, threads: int
+) -> Iterator[Run]:
     places = _places(len(cases.seed), mesh.size * width)
     program = _part.lower(common, take(cases, places[0]), mesh).compile()
 
     def run(part: Int[np.ndarray, "size"]) -> Run:
-        runs = on_host(jax.block_until_ready(program(common, take(cases, part))))
+        runs = as_numpy(jax.block_until_ready(program(common, take(cases, part))))
         return take(runs, slice(part[-1] - part[0] + 1))
 
     if threads == 1:
@@ -92,10 +109,10 @@ def _in_order(common: Common, cases: Case, mesh: Mesh, width: int, threads: int)
 
 
 @functools.partial(jax.jit, static_argnames="mesh")
-def _part(common: Common, cases: Case, mesh: Mesh) -> Run:
+def _part(common: SharedInputs, cases: Case, mesh: Mesh) -> Run:
     """`shard_map` goes around `vmap`, so that no device's loops wait for another's."""
 
-    def on_one_device(common: Common, cases: Case) -> Run:
+    def on_one_device(common: SharedInputs, cases: Case) -> Run:
         if len(cases.seed) == 1:
             return stack([scanned(common.problem(take(cases, 0)))])
         return jax.vmap(lambda case: scanned(common.problem(case)))(cases)

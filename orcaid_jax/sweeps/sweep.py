@@ -2,27 +2,25 @@
 
 import dataclasses
 import itertools
-import operator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from orcaid_jax.core.devices import Devices, mesh_of
 from orcaid_jax.core.errors import Interrupted, OrcaidError, Status
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.pytree import is_traced, pytree, take
+from orcaid_jax.core.pytree import is_traced, pytree, take, under_jit
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs import make
 from orcaid_jax.imitation.checkpoints import Checkpoints, run_name
-from orcaid_jax.imitation.loop import Progress, run_shapes
+from orcaid_jax.imitation.loop import Progress, ignore_progress, run_shapes
 from orcaid_jax.imitation.method import Method
 from orcaid_jax.recipes import recipe
-from orcaid_jax.sweeps.grid import MAX_CASES, Case, adopted, grid
+from orcaid_jax.sweeps.grid import MAX_CASES, Case, grid, teachers_of
 from orcaid_jax.sweeps.parts import AXIS, all_at_once, parts
 
 
@@ -40,7 +38,9 @@ class Sweep(Run):
         return len(self.chosen)
 
     def __getitem__(self, place: int) -> Run:
-        return take(Run(**_fields(self)), range(len(self))[operator.index(place)])
+        if isinstance(place, slice):
+            raise OrcaidError("take one run at a time, or loop over them")
+        return take(Run(**_fields(self)), range(len(self))[place])
 
     def table(self) -> dict[str, np.ndarray]:
         """Columns for `pandas.DataFrame`, with a row for each run. A failed run's figures are NaN.
@@ -80,6 +80,7 @@ def sweep(
     student: Student | None = None,
     method: Method | None = None,
     *,
+    stacked: bool = False,
     devices: Devices | None = None,
     batch: int | None = None,
     checkpoint: PathLike | None = None,
@@ -93,11 +94,12 @@ def sweep(
     Args:
         keys: One for each seed. Each run is that which `distill` gives for its key.
         env: An environment, or anything that `ox.envs.make` takes.
-        teacher: One teacher; or several that differ only in their arrays, in a list or stacked.
+        teacher: One teacher, or a list of several that differ only in their arrays.
         student: As for `distill`, but any traced setting may be a list of values.
         method: Likewise.
+        stacked: The teacher is a pytree whose arrays have a leading axis of teachers.
         devices: Where to run. By default all, on every host of `jax.distributed`.
-        batch: The most runs at a time on each device. By default 256; on a CPU, one for each core.
+        batch: The most runs at a time on each device. By default 256, and fewer on a CPU.
         checkpoint: A folder that keeps finished runs. The same call then goes on from them.
         progress: Called with (runs done, runs in all).
 
@@ -105,12 +107,12 @@ def sweep(
         Interrupted: On Ctrl-C. Its `run` has the runs that were finished.
     """
     env = make(env)
-    teachers = adopted(teacher, env)
+    teachers = teachers_of(teacher, env, stacked)
     common, cases = grid(keys, env, teachers, *recipe(env, student, method))
     mesh = mesh_of(jax.devices() if devices is None else devices, AXIS)
     if batch is not None:
         check_count("batch", batch, 1, MAX_CASES)
-    if is_traced((common, cases, jnp.zeros(()))):
+    if is_traced((common, cases)) or under_jit():
         if checkpoint is not None or progress is not None or not common.on_device:
             raise OrcaidError(
                 "under jit, sweep needs a JAX task and teacher, and takes no checkpoint or progress"
@@ -124,7 +126,7 @@ def sweep(
         finished = _restored(store, run_shapes(common.problem(take(cases, 0))))
     done, report = (
         sum(len(part.chosen) for part in finished),
-        progress or (lambda done, total: None),
+        progress or ignore_progress,
     )
     try:
         report(done, len(cases.seed))
@@ -137,7 +139,7 @@ def sweep(
     except KeyboardInterrupt:
         if finished:
             raise Interrupted(_joined(finished, cases)) from None
-        raise
+        raise KeyboardInterrupt from None  # not a single run's, which has no table
     return _joined(finished, cases)
 
 

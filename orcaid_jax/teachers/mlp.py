@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.numerics.moments import matmul
 from orcaid_jax.teachers.teacher import Teacher
 
 # By PyTorch's names in lower case, and with its default parameters.
@@ -53,7 +54,7 @@ class Mlp:
         x = jnp.asarray(obs)
         for depth, (weights, bias) in enumerate(self.layers):
             x = ACTIVATIONS[self.activation](x) if depth else x
-            x = jnp.matmul(x, weights, precision="highest") + bias
+            x = matmul(x, weights) + bias
         return OUTPUTS[self.output](x.clip(-self.limit, self.limit), self.low, self.high)
 
 

@@ -112,12 +112,12 @@ class Marks(BaseModel):
     B: Score
 
 
-class Verdict(BaseModel):
+class Preference(BaseModel):
     reason: Reason
     winner: Literal["A", "B", "tie"]
 
 
-Reply = create_model("Reply", **dict.fromkeys(CRITERIA, Marks), verdict=Verdict)  # type: ignore[call-overload]
+Reply = create_model("Reply", **dict.fromkeys(CRITERIA, Marks), verdict=Preference)  # type: ignore[call-overload]
 
 
 def prompt(task: str, first: str, second: str) -> str:

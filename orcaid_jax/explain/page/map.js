@@ -102,6 +102,7 @@
       stroke(pen, states.slice(Math.max(now - TRAIL, 0), now + 1).map(place), "#111", [3, 3]);
     }
     label(pen, cells, labelOf);
+    pen.setLineDash([]);
     pen.beginPath();
     pen.arc(...place(view.state), 6, 0, 2 * Math.PI);
     Object.assign(pen, { fillStyle: "#111", strokeStyle: "#fff", lineWidth: 2 });
