@@ -83,6 +83,7 @@ def test_a_team_is_distilled_and_its_wins_are_reported(orcaid):
     assert "has no rules" in orcaid("export", "svm.json", "policy.c").stderr
 
 
+@pytest.mark.slow
 def test_a_spreadsheets_log_becomes_rules(orcaid, tmp_path):
     rows = (f"9:{i};{i % 7},5;{3 * (i % 7)},5\n" for i in range(50))
     (tmp_path / "log.csv").write_text("Night shift;;\nTime;level;Valve\n" + "".join(rows))
@@ -142,6 +143,7 @@ def test_a_killed_run_resumes_to_the_same_rules_and_ctrl_c_keeps_the_best(orcaid
     assert not list(tmp_path.glob("*.checkpoint"))
 
 
+@pytest.mark.slow
 def test_verify_exits_by_what_it_found(orcaid, tmp_path):
     proved = orcaid("verify", RULES, "--given", "position <= 0", "--state=0,0,0")
     assert proved.returncode == 0, proved.stderr

@@ -25,8 +25,8 @@ METHODS = {
     "viper": ox.Viper(rounds=3, samples=1500, episodes=32),
     "fipe": ox.Fipe(rounds=3, samples=1500, episodes=32),
 }
-# Each student and each method once. The other pairs run with the slow tests.
-QUICK = {*zip(["svm", "axis", "knn", "svm", "oblique"], reversed(METHODS), strict=True)}
+# test_distill.py has the default pair. All others run with the slow tests.
+QUICK = {("svm", "fipe"), ("axis", "viper"), ("knn", "dagger"), ("svm", "paper")}
 PAIRS = [
     pytest.param(*pair, marks=[] if pair in QUICK else [pytest.mark.slow])
     for pair in itertools.product(STUDENTS, METHODS)

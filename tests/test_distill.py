@@ -21,7 +21,7 @@ RECIPES = {
         ox.Paper(steps=3000, clusters=30, samples=3000, retries=1),
     ),
 }
-both = pytest.mark.parametrize("recipe", RECIPES)
+both = pytest.mark.parametrize("recipe", ["default", pytest.param("paper", marks=pytest.mark.slow)])
 LINE, OTHER_LINE = [[0.2, -0.1, 1.3], [0, 8, -9]], [[0, 0, 0.8], [-4, 0, 3]]
 STEEP, CONSTANT = [[3, 1, 1], [40, -25, 0]], [[0, 0, 1.5], [0, 0, -7]]
 

@@ -39,6 +39,7 @@ TEACHER_EXAMPLES = re.findall(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning:torch", "ignore::FutureWarning")
 @pytest.mark.parametrize("code", TEACHER_EXAMPLES, ids=lambda code: code.split()[1])
 def test_each_familys_example_makes_a_teacher(code, tmp_path, monkeypatch):

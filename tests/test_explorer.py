@@ -199,6 +199,7 @@ def served(rules, env):
     assert server.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_library("OSMesa"), reason="MuJoCo cannot draw without a display")
 def test_served_sliders_set_qpos_and_qvel_and_the_picture_follows(page, tmp_path):
     spec = Spec(variables("feature", 11), variables("action", 3, bounds=(-1, 1)))

@@ -46,6 +46,7 @@ def numbers(rules):
     return np.concatenate([np.ravel(part) for part in parts])
 
 
+@pytest.mark.slow
 def test_the_best_controller_is_found_with_the_same_terms():
     tuned = ox.finetune(KEY, ENV, ROUGH, ROUGH)
     assert tuned.after.mean_return > 0.1 * tuned.before.mean_return
@@ -66,6 +67,7 @@ def test_the_bound_on_lost_fidelity_holds_on_fresh_episodes():
     assert ox.finetune(KEY, ENV, ROUGH, ROUGH, max_error_rise=0).rules is ROUGH
 
 
+@pytest.mark.slow
 def test_rules_that_gain_nothing_stay_as_they_are():
     assert ox.finetune(KEY, Drift(), ROUGH, generations=2, population=2).rules is ROUGH
 
@@ -91,6 +93,7 @@ class Dial(gymnasium.Env):
         return np.zeros(1, np.float32), -abs(action[0] - 0.6), True, False, {}
 
 
+@pytest.mark.slow
 def test_a_host_simulator_is_tuned_too():
     env, seen = ox.envs.make(Dial(), horizon=1600), []
     rules = tree_of(env.spec, region=[0], offsets=[[0.5]])

@@ -167,6 +167,7 @@ def test_one_feature_one_action_and_a_handful_of_rows():
     assert act(ox.simplify(tree), [[-9], [0.5], [9]]).tolist() == [[0], [2], [6]]
 
 
+@pytest.mark.slow
 def test_among_hundreds_of_features_the_few_that_matter_are_found():
     x = np.random.default_rng(0).normal(size=(1500, 300))
     student = ox.ObliqueTree(max_depth=0, refine_steps=0, max_features=8)
@@ -175,6 +176,7 @@ def test_among_hundreds_of_features_the_few_that_matter_are_found():
     assert rules.gains[0, 0, [7, 150, 299]].tolist() == [2, -1, 0.25]
 
 
+@pytest.mark.slow
 def test_by_default_a_fit_sees_every_feature():
     x = np.random.default_rng(0).normal(size=(1500, 100))
     student = ox.ObliqueTree(max_depth=0, refine_steps=0)

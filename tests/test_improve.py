@@ -81,6 +81,7 @@ NO_BETTER = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", NO_BETTER)
 def test_false_alarms_stay_below_five_percent(case):
     rng, gains, searches = np.random.default_rng(1), NO_BETTER[case], 300
@@ -125,6 +126,7 @@ def test_a_weakness_in_one_half_is_found_repaired_and_saved(tmp_path):
     assert repaired.mean_return - repaired.teacher_return > 0.7 * lost > 20
 
 
+@pytest.mark.slow
 def test_on_the_host_with_a_numpy_teacher_and_an_axis_rule_about_a_centre(tmp_path):
     import gymnasium
 
@@ -155,6 +157,7 @@ def test_on_the_host_with_a_numpy_teacher_and_an_axis_rule_about_a_centre(tmp_pa
     assert min(candidate.episodes for candidate in found.candidates) < 32
 
 
+@pytest.mark.slow
 def test_a_mirror_that_harms_is_no_improvement():
     found = ox.improve(KEY, PENDULUM, SOUND, SOUND, which=[1], axes=["cos_theta"], head="keep")
     assert found.policy is found.rules is None and len(found.candidates) == 1

@@ -131,6 +131,7 @@ def test_the_svm_is_linear_svr_on_continuous_actions():
     np.testing.assert_allclose(act(model, OBS)[:, 0], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_planted_oblique_classes_are_recovered_within_any_size():
     planted = np.where(UNIT[:, 0] + UNIT[:, 1] <= 0.3, 2, UNIT[:, 0] - 2 * UNIT[:, 2] > 0)
 
@@ -166,6 +167,7 @@ def test_a_model_without_rules_is_saved_exactly_and_refuses_export(student, tmp_
         ox.load(path)
 
 
+@pytest.mark.slow
 def test_a_log_of_choices_in_words_or_indices(tmp_path):
     def fit(name, actions=None, names=None):
         stump = ox.AxisTree(max_depth=1)

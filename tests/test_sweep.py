@@ -106,7 +106,7 @@ def test_a_stopped_sweep_keeps_its_runs_and_resumes(tmp_path):
     assert progress.call_args_list == [mock.call(2, 3), mock.call(3, 3)]
 
 
-@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize("host", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_stopped_run_keeps_its_best_model_and_resumes_only_as_itself(tmp_path, host):
     def run(weights=(0, -3, -1), key=KEYS[0], env=ENV, student=STUDENT, **options):
         xp = np if host else jnp
@@ -146,6 +146,7 @@ def test_a_stopped_run_keeps_its_best_model_and_resumes_only_as_itself(tmp_path,
         run(checkpoint=tmp_path)
 
 
+@pytest.mark.slow
 def test_teachers_on_the_host_take_turns():
     def plain(obs):
         return np.tanh(np.array([0, -3, -1]) @ obs)
