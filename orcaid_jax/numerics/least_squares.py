@@ -16,7 +16,7 @@ from orcaid_jax.numerics.moments import Moments, divide, matmul
 _LEAST_PIVOT = 1e-5
 
 
-class Swept(NamedTuple):
+class Regressed(NamedTuple):
     """A correlation matrix after regression on the `used` features.
 
     Among used features it holds minus their inverse; between those and the other columns,
@@ -26,8 +26,8 @@ class Swept(NamedTuple):
     matrix: Float[Array, "D D"]
     used: Bool[Array, "F"]
 
-    def without(self, feature: Int[Array, ""]) -> "Swept":
-        return Swept(_pivot(self.matrix, feature, -1), self.used.at[feature].set(False))
+    def without(self, feature: Int[Array, ""]) -> "Regressed":
+        return Regressed(_pivot(self.matrix, feature, -1), self.used.at[feature].set(False))
 
 
 class Line(NamedTuple):
@@ -49,21 +49,21 @@ def correlation(scatter: Float[Array, "D D"]) -> tuple[Float[Array, "D D"], Floa
     return divide(divide(scatter, norm), norm[:, None]), norm
 
 
-def sweep(correlations: Float[Array, "D D"], allowed: Bool[Array, "F"]) -> Swept:
+def pivot_in(correlations: Float[Array, "D D"], allowed: Bool[Array, "F"]) -> Regressed:
     def add(feature: Array, matrix: Array) -> Array:
         use = allowed[feature] & (matrix[feature, feature] > _LEAST_PIVOT)
         return jnp.where(use, _pivot(matrix, feature, 1), matrix)
 
     matrix = jax.lax.fori_loop(0, len(allowed), add, correlations)
     # A used feature's diagonal is at most -1, and any other's is at least 0 but for rounding.
-    return Swept(matrix, jnp.diag(matrix)[: len(allowed)] < -0.5)
+    return Regressed(matrix, jnp.diag(matrix)[: len(allowed)] < -0.5)
 
 
 def regress(moments: Moments, allowed: Bool[Array, "F"]) -> Line:
     """Fit every target on the allowed features."""
     width = len(allowed)
     correlations, norm = correlation(moments.scatter)
-    matrix, used = sweep(correlations, allowed)
+    matrix, used = pivot_in(correlations, allowed)
     gains = divide(matrix[width:, :width] * norm[width:, None], norm[:width] * used)
     return Line(gains, moments.mean[width:] - matmul(gains, moments.mean[:width]))
 
@@ -92,20 +92,20 @@ def squared_error(moments: Moments, line: Line) -> Float[Array, "A"]:
 def eliminate(moments: Moments, width: int) -> Elimination:
     """Drop the cheapest of `width` features, refit, and repeat until none is left."""
     correlations, norm = correlation(moments.scatter)
-    matrix, used = sweep(correlations, jnp.ones(width, bool))
+    matrix, used = pivot_in(correlations, jnp.ones(width, bool))
 
     def path(target: Array) -> Elimination:
         columns = jnp.append(jnp.arange(width), target)
 
-        def drop(carry: tuple[Swept, Array, Array]) -> tuple[Swept, Array, Array]:
-            swept, rise, price = carry
-            costs = divide(swept.matrix[-1, :-1] ** 2, -jnp.diag(swept.matrix)[:-1])
-            feature = jnp.argmin(jnp.where(swept.used, jnp.nan_to_num(costs), jnp.inf))
+        def drop(carry: tuple[Regressed, Array, Array]) -> tuple[Regressed, Array, Array]:
+            regressed, rise, price = carry
+            costs = divide(regressed.matrix[-1, :-1] ** 2, -jnp.diag(regressed.matrix)[:-1])
+            feature = jnp.argmin(jnp.where(regressed.used, jnp.nan_to_num(costs), jnp.inf))
             rise = rise.at[feature].set(costs[feature])
-            return swept.without(feature), rise, price.at[feature].set(rise.max())
+            return regressed.without(feature), rise, price.at[feature].set(rise.max())
 
         zeros = jnp.zeros(width, jnp.float32)
-        start = Swept(matrix[jnp.ix_(columns, columns)], used), zeros, zeros
+        start = Regressed(matrix[jnp.ix_(columns, columns)], used), zeros, zeros
         _, rise, price = jax.lax.while_loop(lambda carry: carry[0].used.any(), drop, start)
         total = norm[target] ** 2
         return Elimination(

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, take
 from orcaid_jax.numerics.evolution import evolve
-from orcaid_jax.numerics.least_squares import Swept, correlation, sweep
+from orcaid_jax.numerics.least_squares import Regressed, correlation, pivot_in
 from orcaid_jax.numerics.moments import divide, extent, matmul, mean_and_std, moments, weighted_mean
 from orcaid_jax.numerics.split_error import Packed, pack, split_errors
 from orcaid_jax.students.oblique.descent import descend, sharpen
@@ -41,9 +41,9 @@ def find_split(
     # A plane through sampled points mostly lies flat in a binary feature, so these split alone.
     binary = jnp.all((x == low) | (x == high) | (counts == 0)[:, None], axis=0) & (std > 0)
     everything, continuous = jnp.ones_like(binary), ~binary
-    swept = jax.vmap(sweep, (None, 0))(correlations, jnp.stack([everything, continuous]))
+    regressed = jax.vmap(pivot_in, (None, 0))(correlations, jnp.stack([everything, continuous]))
     regressors, axes = jax.vmap(whitening, (None, 0, None))(
-        correlations, swept.used, settings.components
+        correlations, regressed.used, settings.components
     )
     regressors = regressors if settings.linear_sides else regressors[:, :0]
     packed = pack(matmul(x, regressors), sample.target, sample.weight)
@@ -64,7 +64,7 @@ def find_split(
         evolved = in_features(plane)  # stays in the running, in case sharpening misleads
         if settings.descent_steps:
             plane = sharpen(plane, points, packed)
-        oblique = _ever_sparser(in_features(plane), x, sample.weight, take(swept, 1))
+        oblique = _ever_sparser(in_features(plane), x, sample.weight, take(regressed, 1))
         alone = jnp.column_stack([jnp.diag(binary), binary * (low + high) / 2])
         # Binary features take the last places, where no continuous feature is left to drop.
         order = jnp.argsort(binary)
@@ -135,7 +135,10 @@ def _in_chunks(loss: Callable[[Array], Array], planes: Float[Array, "B P+1"]) ->
 
 
 def _ever_sparser(
-    plane: Float[Array, "F+1"], x: Float[Array, "N F"], weight: Float[Array, "N"], swept: Swept
+    plane: Float[Array, "F+1"],
+    x: Float[Array, "N F"],
+    weight: Float[Array, "N"],
+    regressed: Regressed,
 ) -> Float[Array, "F F+1"]:
     """Backward elimination on a split: the plane itself, then with one feature less each time.
 
@@ -144,13 +147,13 @@ def _ever_sparser(
     """
     centre = boundary_centre(x, weight, matmul(x, plane[:-1]) - plane[-1])
 
-    def drop(carry: tuple[Array, Swept], _: None) -> tuple[tuple[Array, Swept], Array]:
-        normal, swept = carry
-        ratios = divide(normal, -jnp.diag(swept.matrix))
-        feature = jnp.argmin(jnp.where(swept.used, normal * ratios, jnp.inf))
-        rest = swept.without(feature)
-        sparser = (normal + ratios[feature] * swept.matrix[feature]) * rest.used
+    def drop(carry: tuple[Array, Regressed], _: None) -> tuple[tuple[Array, Regressed], Array]:
+        normal, regressed = carry
+        ratios = divide(normal, -jnp.diag(regressed.matrix))
+        feature = jnp.argmin(jnp.where(regressed.used, normal * ratios, jnp.inf))
+        rest = regressed.without(feature)
+        sparser = (normal + ratios[feature] * regressed.matrix[feature]) * rest.used
         return select(rest.used.any(), (sparser, rest), carry), normal
 
-    _, normals = jax.lax.scan(drop, (plane[:-1], swept), length=len(centre))
+    _, normals = jax.lax.scan(drop, (plane[:-1], regressed), length=len(centre))
     return jnp.column_stack([normals, plane[-1] + matmul(normals - plane[:-1], centre)])
