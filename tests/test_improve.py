@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,8 +129,6 @@ def test_a_weakness_in_one_half_is_found_repaired_and_saved(tmp_path):
 
 @pytest.mark.slow
 def test_on_the_host_with_a_numpy_teacher_and_an_axis_rule_about_a_centre(tmp_path):
-    import gymnasium
-
     class Tank(gymnasium.Env):
         observation_space = gymnasium.spaces.Box(0, 10, (1,))
         action_space = gymnasium.spaces.Box(0, 1, (1,))
@@ -155,6 +154,30 @@ def test_on_the_host_with_a_numpy_teacher_and_an_axis_rule_about_a_centre(tmp_pa
     assert "-level <= -6" in str(found.rules) and "valve = 0\n" in str(found.rules)
     assert [found.policy(np.array([x])).item() for x in (1.0, 5.0, 9.0)] == [1, 0.5, 0]
     assert min(candidate.episodes for candidate in found.candidates) < 32
+
+
+@pytest.mark.parametrize(("noise", "episodes"), [(0, 64), (4, 512)])
+def test_noisy_returns_get_the_episodes_that_show_a_gain(tmp_path, noise, episodes):
+    class Lottery(gymnasium.Env):
+        """An open valve earns 2 more. Each setting has luck of its own, which pairing keeps."""
+
+        observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+        action_space = gymnasium.spaces.Box(0, 1, (1,))
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            return self.np_random.uniform(-1, 1, 1).astype(np.float32), {}
+
+        def step(self, action):
+            prizes = self.np_random.normal([20, 22], noise)
+            return np.zeros(1, np.float32), prizes[int(action[0] > 0.5)], True, False, {}
+
+    cases = [([["c"]], {"valve": line(1)}), ([["not c"]], {"valve": line(0)})]
+    rules = written(tmp_path / "r.json", ["x"], {"c": ({"x": 1}, 0)}, cases, ["valve"])
+    env = ox.envs.make(Lottery(), horizon=1000)
+    found = ox.improve(KEY, env, rules, rules, which=[1], head="keep")
+    assert found.candidates[0].episodes == episodes
+    assert found.policy(np.array([0.5])).item() == 1
 
 
 @pytest.mark.slow

@@ -150,7 +150,7 @@ def _add_improve(improve: argparse.ArgumentParser) -> None:
         help="about which to mirror a feature or an action (0); may repeat",
     )
     improve.add_argument("--candidates", type=int, help="the most mirrors to try (50 to 200)")
-    improve.add_argument("--episodes", type=int, help="that each plays (64 to 256)")
+    improve.add_argument("--episodes", type=int, help="that each plays (64 to 512)")
 
 
 def _add_judge(judge: argparse.ArgumentParser) -> None:

@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Env
+from orcaid_jax.core.errors import raise_on
 from orcaid_jax.core.policy import Actor, HostPolicy, as_policy
 from orcaid_jax.core.pytree import stack
-from orcaid_jax.envs.rollout import returns_of, runs_on_device
+from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.imitation.loop import Progress
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
@@ -17,6 +18,27 @@ from orcaid_jax.rules.ruleset import RuleSet
 # is as good as the teacher almost never does, so the test loses next to nothing of its level.
 _HOPELESS, _BATCH = 3.5, 8
 _DEVICE_STEPS = 2**23  # in one vmapped rollout
+_WANTED_ERROR = 0.01  # of the teacher's mean return, as a share of it; gains are a few percent
+_MOST_EPISODES, _MOST_STEPS = 512, 10_000_000
+
+
+def enough_episodes(key: PRNGKeyArray, env: Env, teacher: Actor, least: int, players: int) -> int:
+    """More than `least` if the teacher's returns vary so much that they would hide a gain.
+
+    Only the host can afford that, since hopeless candidates stop early there.
+    """
+    if runs_on_device(env, teacher):
+        return least
+    # Starts of its own, so that the size of the test does not depend on the test's data.
+    trial = rollout(jax.random.split(key, least), env, teacher, teacher, teacher_share=1.0)
+    raise_on(trial.status)
+    returns, length = np.asarray(trial.returns, float), int(trial.alive.sum()) / least
+    most, episodes = min(_MOST_EPISODES, _MOST_STEPS / (players * length)), least
+    while (
+        2 * episodes <= most and returns.std() > _WANTED_ERROR * abs(returns.mean()) * episodes**0.5
+    ):
+        episodes *= 2
+    return episodes
 
 
 def play(

@@ -21,7 +21,7 @@ from orcaid_jax.imitation.collect import sample_states
 from orcaid_jax.imitation.evaluation import check_fit, evaluate
 from orcaid_jax.imitation.loop import Progress, ignore_progress
 from orcaid_jax.imitation.report import Report
-from orcaid_jax.improvement.contest import play
+from orcaid_jax.improvement.contest import enough_episodes, play
 from orcaid_jax.improvement.mirrors import Head, Mirror, Wishes, mirrored, trimmed
 from orcaid_jax.numerics.statistics import dunnett, interval
 from orcaid_jax.rules.override import Override
@@ -36,7 +36,7 @@ _DRAWS = 20  # for each candidate that is wanted; some repeat, and some never fi
 _CANDIDATES, _EPISODES = 50, 64
 _SHOWN = 5
 # Sets the search's start states apart from those of a distillation or evaluation with the same key.
-_SEARCH_STREAM = 0x3144
+_SEARCH_STREAM, _TRIAL_STREAM = 0x3144, 0x3145
 
 
 class Candidate(NamedTuple):
@@ -116,7 +116,8 @@ def improve(
         actions: Those that "flip" reverses or, if they are discrete, swaps in pairs.
         centre: By name, the value about which a feature or action is mirrored. By default 0.
         candidates: The most mirrors to try. By default 50, and up to 200 if episodes are short.
-        episodes: How many each plays, from the teacher's starts. By default 64, and up to 256.
+        episodes: How many each plays, from the teacher's starts. By default 64, and up to 512
+            if episodes are short or their returns vary much.
         progress: Called with (candidates done, candidates in all).
     """
     if is_traced((key, env, rules, teacher)):
@@ -128,8 +129,10 @@ def improve(
     wishes.check(rules)
     effort = min(max(1000 // (env.horizon * env.agents), 1), 4)
     candidates = effort * _CANDIDATES if candidates is None else candidates
-    episodes = effort * _EPISODES if episodes is None else episodes
     check_count("candidates", candidates, 1, 10_000)
+    if episodes is None:
+        trial_key = jax.random.fold_in(key, _TRIAL_STREAM)
+        episodes = enough_episodes(trial_key, env, actor, effort * _EPISODES, candidates)
     check_count("episodes", episodes, 8, 10_000)
 
     keys = jax.random.split(jax.random.fold_in(key, _SEARCH_STREAM), episodes + 1)
