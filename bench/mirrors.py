@@ -28,6 +28,7 @@ def search(folder, task, seeds):
         case = {"teacher": task.teacher, "env": task.env, "recipe": "mirrors", "seed": seed}
         figures = {"baseline": float(run.teacher_return), "improved": found.policy is not None}
         figures |= {"mirror": best.mirror.described(env.spec), "p_value": best.p_value}
+        figures["search_episodes"] = max(each.episodes for each in found.candidates)
         figures |= found.report.as_dict() if found.report else {}
         with report.MIRRORS.open("a") as file:
             print(json.dumps(case | figures), file=file)

@@ -276,13 +276,18 @@ def smax_defaults():
 
 
 def mirrors():
-    yield "teacher", "its return", "improved", "best gain %", "gain % by seed", "published"
+    yield (
+        *("teacher", "its return", "episodes", "improved"),
+        *("best gain %", "gain % by seed", "published"),
+    )
     for task in MIRRORED:
         if group := runs("mirrors", task):
             gains = [100 * (run["return_ratio"] - 1) for run in group if run["improved"]]
             ends = [run["return_ratio_interval"] if run["improved"] else None for run in group]
             yield (
-                *(task.teacher, figure(group, "baseline", ".0f"), f"{len(gains)} of {len(group)}"),
+                *(task.teacher, figure(group, "baseline", ".0f")),
+                ", ".join(map(str, sorted({run["search_episodes"] for run in group}))),
+                f"{len(gains)} of {len(group)}",
                 f"{max(gains):.2f}" if gains else "",
                 ", ".join(
                     f"{50 * sum(end) - 100:.2f} ± {50 * (end[1] - end[0]):.2f}" if end else "none"
