@@ -11,6 +11,7 @@ import sys
 
 import jax
 import numpy as np
+import records
 import report
 from fit_speed import against_a_product
 from measures import timed
@@ -82,7 +83,7 @@ def main():
         "sweeps": dict(sweeps(counts)),
     }
     device = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-    report.record("accelerator", report.recorded("accelerator") | {device: figures})
+    report.record("accelerator", records.recorded("accelerator") | {device: figures})
     slower = any(each["seconds"] > single for n, each in figures["sweeps"].items() if n >= LOOPED)
     return slower or figures["action_gap"] > 1e-4 or figures["error_ratio"] > 1.01
 

@@ -169,3 +169,4 @@ ABLATIONS = [
     for part in parts
 ]
 ALL = [DEFAULT, LARGE_TASKS, NO_BUDGET, *PEERS, *PAPER_ABLATIONS, *ABLATIONS]
+COMPARED = [contender.name for contender in (DEFAULT, *PEERS)]

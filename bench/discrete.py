@@ -12,6 +12,7 @@ import sys
 import jax
 import numpy as np
 import peers
+import records
 import report
 from contenders import Contender
 from measures import peak_gigabytes
@@ -75,7 +76,7 @@ def run_seeds(folder, name, task, seeds):
     for seed in seeds:
         case = {"teacher": task.teacher, "env": task.env, "recipe": name, "seed": seed}
         figures = measure(task, env, teacher, recipe, seed)
-        with report.DISCRETE.open("a") as file:
+        with records.DISCRETE.open("a") as file:
             print(json.dumps(case | figures), file=file)
         print(*case.values(), figures.get("win_rate", figures["return_ratio"]), file=sys.stderr)
 
@@ -91,8 +92,10 @@ def contenders():
         while size <= LARGEST:
             slow = size > task.size and task.env.startswith("gymnasium")
             yield Contender(f"VIPER with CART, {size}", None, [task], (0,) if slow else (0, 1, 2))
-            own, its = (report.runs(name, task) for name in ("default", f"VIPER with CART, {size}"))
-            if not (own and its) or (report.ratio(its) or 0) >= report.ratio(own) - MATCH_MARGIN:
+            own, its = (
+                records.runs(name, task) for name in ("default", f"VIPER with CART, {size}")
+            )
+            if not (own and its) or (records.ratio(its) or 0) >= records.ratio(own) - MATCH_MARGIN:
                 break
             size *= 2
 

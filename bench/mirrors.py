@@ -10,6 +10,7 @@ import json
 import sys
 
 import jax
+import records
 import report
 from contenders import Contender
 from returns import command_line, in_fresh_process
@@ -30,7 +31,7 @@ def search(folder, task, seeds):
         figures |= {"mirror": best.mirror.described(env.spec), "p_value": best.p_value}
         figures["search_episodes"] = max(each.episodes for each in found.candidates)
         figures |= found.report.as_dict() if found.report else {}
-        with report.MIRRORS.open("a") as file:
+        with records.MIRRORS.open("a") as file:
             print(json.dumps(case | figures), file=file)
         print(task.teacher, seed, found, sep="\n", file=sys.stderr)
 

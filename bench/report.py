@@ -5,32 +5,16 @@ python bench/report.py
 
 import json
 import re
-from pathlib import Path
 from statistics import mean
 
 import contenders
-from matplotlib.figure import Figure
+from contenders import COMPARED
+from plots import plot_curves, plot_learning, plot_returns
+from records import DOCS, RESULTS, by_recipe, ratio, recorded, runs
 from scipy import stats
 from tasks import CLASSIC, LARGE, MIRRORED, NINE, SMAX
 
-RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
-RETURNS, DISCRETE = RESULTS / "returns.jsonl", RESULTS / "discrete.jsonl"
-MIRRORS = RESULTS / "mirrors.jsonl"
-COMPARED = [contender.name for contender in (contenders.DEFAULT, *contenders.PEERS)]
 TEACHER_ERROR, OWN_ERROR = "error_on_teacher_states", "error_on_own_states"
-
-
-def by_recipe(task):
-    lines = (line for path in RESULTS.glob("*.jsonl") for line in path.read_text().splitlines())
-    groups = {}
-    for run in sorted(map(json.loads, lines), key=lambda run: run["seed"]):
-        if run["teacher"] == task.teacher:
-            groups.setdefault(run["recipe"], []).append(run)
-    return groups
-
-
-def runs(recipe, task):
-    return by_recipe(task).get(recipe, [])
 
 
 def record(name, figures):
@@ -39,19 +23,8 @@ def record(name, figures):
     main()
 
 
-def recorded(name):
-    path = RESULTS / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
 def average(group, name):
     return mean(run[name] for run in group)
-
-
-def ratio(group):
-    """The mean over seeds, in percent. None if the returns differ in sign for any seed."""
-    ratios = [run["return_ratio"] for run in group]
-    return None if None in ratios or not group else 100 * mean(ratios)
 
 
 def percent(group, digits=0):
@@ -348,53 +321,6 @@ def with_current_tables(page):
         return "\n".join([f"<!-- {match[1]} -->", "", *lines, "", "<!-- end -->"])
 
     return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
-
-
-def plot_returns():
-    drawing = Figure(figsize=(8, 4.5), layout="constrained")
-    axes = drawing.subplots()
-    for place, (name, marker) in enumerate(zip(COMPARED, "Dos^vx", strict=True)):
-        found = {row: group for row, task in enumerate(NINE) if (group := runs(name, task))}
-        rows = [row + 0.11 * (place - 2.5) for row in found]
-        axes.scatter([ratio(g) or 0 for g in found.values()], rows, 26, marker=marker, label=name)
-    for row in range(0, len(NINE), 2):
-        axes.axhspan(row - 0.5, row + 0.5, color="0.94", zorder=0)
-    axes.axvline(100, color="grey", linestyle="--")
-    axes.set_yticks(range(len(NINE)), [f"{task.teacher} ({task.size})" for task in NINE])
-    axes.set(xlabel="% of the teacher's return; 0 where the signs differ", ylim=(8.5, -0.5))
-    drawing.legend(loc="outside upper center", ncols=len(COMPARED))
-    drawing.savefig(DOCS / "returns.png", dpi=110)
-
-
-def plot_curves():
-    found = [run for task in NINE for run in runs("no budget", task)]
-    drawing = Figure(figsize=(8, 4.5), layout="constrained")
-    panels = drawing.subplots(2, max(len(found), 1), sharex="col", squeeze=False)
-    for run, column in zip(found, panels.T, strict=False):
-        column[0].set_title(run["teacher"])
-        column[1].set(xlabel="size", xscale="log")
-        for axes, name in zip(column, ("mean_return", "fidelity"), strict=True):
-            axes.plot(run["curve"]["size"], run["curve"][name], ".-")
-            axes.axvline(run["size"], color="red", linestyle=":")
-    panels[0, 0].set_ylabel("return")
-    panels[1, 0].set_ylabel("fidelity")
-    drawing.savefig(DOCS / "curves.png", dpi=110)
-
-
-def plot_learning():
-    drawing = Figure(figsize=(9, 5.5), layout="constrained")
-    panels = drawing.subplots(2, len(SMAX), sharex=True, sharey="row")
-    for task, column in zip(SMAX, panels.T, strict=True):
-        column[0].set_title(task.env)
-        column[1].set_xlabel("samples")
-        for recipe, group in sorted(by_recipe(task).items()):
-            for axes, name in zip(column, ("win_rate", "fidelity"), strict=True):
-                means = map(mean, zip(*(run["curve"][name] for run in group), strict=True))
-                axes.plot(group[0]["curve"]["samples"], list(means), label=recipe)
-    panels[0, 0].set_ylabel("win rate")
-    panels[1, 0].set_ylabel("agreement on the teacher's states")
-    drawing.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    drawing.savefig(DOCS / "learning.png", dpi=110)
 
 
 def main():

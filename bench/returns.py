@@ -18,6 +18,7 @@ from unittest import mock
 import contenders
 import jax
 import peers
+import records
 import report
 from measures import peak_gigabytes
 
@@ -61,7 +62,7 @@ def run_seeds(folder, place, task, seeds):
         for seed in seeds:
             case = {"teacher": task.teacher, "env": task.env, "recipe": contender.name}
             figures = measure(task, env, teacher, contender, seed)
-            with report.RETURNS.open("a") as file:
+            with records.RETURNS.open("a") as file:
                 print(json.dumps(case | {"seed": seed} | figures), file=file)
             print(*case.values(), seed, figures["return_ratio"], file=sys.stderr)
 
@@ -76,7 +77,7 @@ def command_line(description):
     arguments = parser.parse_args()
 
     def wanted_seeds(contender, task):
-        done = {run["seed"] for run in report.runs(contender.name, task)}
+        done = {run["seed"] for run in records.runs(contender.name, task)}
         cases = {seed: f"{contender.name}: {task.teacher} {seed}" for seed in contender.seeds}
         return [s for s, case in cases.items() if s not in done and re.search(arguments.only, case)]
 
