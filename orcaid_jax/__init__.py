@@ -17,7 +17,8 @@ from orcaid_jax.improvement.finetune import Tuned, finetune
 from orcaid_jax.improvement.improve import Improvement, improve
 from orcaid_jax.io.export import export
 from orcaid_jax.io.storage import load, save
-from orcaid_jax.recipes import default_recipe, distill, fit, paper_recipe
+from orcaid_jax.offline.fit import fit
+from orcaid_jax.recipes import default_recipe, distill, paper_recipe
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.students import AxisTree, Knn, ObliqueTree, Svm

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 import orcaid_jax as ox
-from orcaid_jax.cli import commands, inputs, uses
+from orcaid_jax.cli import commands, fitting, inputs, uses
 
 
 def parser() -> argparse.ArgumentParser:
@@ -20,7 +20,7 @@ def parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command)
         return subparser
 
-    demo, distill, fit = map(add, [commands.demo, commands.distill, commands.fit])
+    demo, distill, fit = map(add, [commands.demo, commands.distill, fitting.fit])
     evaluate, finetune = map(add, [commands.evaluate, commands.finetune])
     show, export = map(add, [commands.show, commands.export])
     explore, verify, improve, judge = map(
@@ -46,33 +46,13 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print JSON")
     export.add_argument("out", help="the file to write: .py, .c, .onnx, .md or .tex")
     _add_distill(distill)
-    _add_fit(fit)
+    fitting.add_arguments(fit)
     _add_finetune(finetune)
     _add_explore(explore)
     _add_verify(verify)
     _add_improve(improve)
     _add_judge(judge)
     return whole
-
-
-def _add_fit(fit: argparse.ArgumentParser) -> None:
-    fit.add_argument("log", help="a CSV or .npz file with one row for each step")
-    inputs.add_names(fit, "--actions", "the columns that are actions")
-    inputs.add_names(fit, "--exclude", "columns that are no features, such as the time")
-    inputs.add_names(fit, "--feature-names", "in place of the log's own")
-    inputs.add_names(fit, "--action-names", "in place of the log's own")
-    fit.add_argument(
-        "--discrete",
-        action="store_true",
-        help="the action is one choice: a column of indices or words, or a score for each action",
-    )
-    fit.add_argument(
-        "--action-bounds",
-        nargs=2,
-        type=float,
-        metavar=("LOW", "HIGH"),
-        help="to clip all actions to; by default, where the log's actions saturate",
-    )
 
 
 def _add_distill(distill: argparse.ArgumentParser) -> None:

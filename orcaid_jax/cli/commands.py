@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import math
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -21,7 +20,6 @@ from orcaid_jax.explain.plot import plot_format
 from orcaid_jax.imitation.checkpoints import discard_latest
 from orcaid_jax.imitation.method import Method
 from orcaid_jax.rules.simplify import finished
-from orcaid_jax.rules.text import quoted
 
 STUDENTS = {"oblique": ox.ObliqueTree, "axis": ox.AxisTree, "knn": ox.Knn, "svm": ox.Svm}
 METHODS = {
@@ -49,7 +47,7 @@ def distill(options: Namespace) -> None:
     tree, method = (ox.paper_recipe if options.method == "paper" else ox.default_recipe)(env)
     if options.method not in (None, "paper"):
         method = METHODS[options.method]()
-    student = _student(tree, options)
+    student = chosen_student(tree, options)
     run, report = _distill(options, env, teacher, student, method)
     if isinstance(method, ox.Orcaid) and options.max_size is None:
         print(f"{'chosen as':<18}{advice.why_chosen(run)}", flush=True)
@@ -74,7 +72,7 @@ def _distill(
                 key, env, teacher, student, method, checkpoint=folder, progress=progress
             )
     except ox.Interrupted as stop:
-        _publish(stop.run.policy, out := options.out and _unused(Path(options.out)))
+        publish(stop.run.policy, out := options.out and _unused(Path(options.out)))
         if out:
             print(
                 f"The best rules so far are in {out}. The same command goes on from here.",
@@ -84,37 +82,12 @@ def _distill(
     temporary = folder and not options.checkpoint
     if temporary and run.status:  # it could only fail again
         discard_latest(folder)
-    rules = _publish(run.policy, options.out)
+    rules = publish(run.policy, options.out)
     if temporary:
         discard_latest(folder)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     print(report, flush=True)
     return run, report
-
-
-def fit(options: Namespace) -> None:
-    """Fit rules to a log, with no teacher or simulator, and report the error on held-out rows."""
-    print("fitting; the first time for each shape of log also compiles", file=sys.stderr)
-    model = ox.fit(
-        jax.random.key(options.seed),
-        options.log,
-        options.actions,
-        _student(ox.ObliqueTree(), options),
-        feature_names=options.feature_names,
-        action_names=options.action_names,
-        action_bounds=options.action_bounds,
-        exclude=options.exclude or (),
-        discrete=options.discrete,
-    )
-    spec, (rows, *figures) = _publish(model, options.out).spec, jax.device_get(model.held_out)
-    print(f"{'features':<18}{', '.join(map(quoted, spec.feature_names))}")
-    print(f"{'held-out rows':<18}{rows}")
-    if spec.discrete:
-        print(f"{'agreement':<18}{figures[0]:.1%} of those")
-        return
-    for name, error, share in zip(spec.action_names, *figures, strict=True):
-        explained = f", R^2 {share:.4f}" * (not math.isnan(share))
-        print(f"{'held-out error':<18}{quoted(name)}: root mean square {error:.3g}{explained}")
 
 
 def finetune(options: Namespace) -> None:
@@ -132,7 +105,7 @@ def finetune(options: Namespace) -> None:
             episodes=options.episodes,
             progress=progress,
         )
-    _publish(tuned.rules, options.out)
+    publish(tuned.rules, options.out)
     print(f"\n{tuned}", flush=True)
     if tuned.rules is rules:
         print("Nothing better was found, so the rules are unchanged.", file=sys.stderr)
@@ -156,7 +129,7 @@ def evaluate(options: Namespace) -> None:
 
 def show(options: Namespace) -> None:
     """Print saved rules."""
-    _publish(ox.load(options.rules), None)
+    publish(ox.load(options.rules), None)
 
 
 def export(options: Namespace) -> None:
@@ -170,7 +143,7 @@ def _unused(path: Path) -> str:
     return str(next(each for each in itertools.chain([path], others) if not each.exists()))
 
 
-def _student(oblique: ox.ObliqueTree, options: Namespace) -> Student:
+def chosen_student(oblique: ox.ObliqueTree, options: Namespace) -> Student:
     student = oblique if options.student in (None, "oblique") else STUDENTS[options.student]()
     limits = {name: getattr(options, name) for name in ("max_size", "max_depth")}
     limits = {name: limit for name, limit in limits.items() if limit is not None}
@@ -179,7 +152,7 @@ def _student(oblique: ox.ObliqueTree, options: Namespace) -> Student:
     return dataclasses.replace(student, **limits)
 
 
-def _publish(model: Model, out: str | None) -> Model:
+def publish(model: Model, out: str | None) -> Model:
     rules = ox.simplify(model) if isinstance(model, Tree) else finished(model)
     if out is not None:
         ox.save(rules, out)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.core.spec import Spec
@@ -46,6 +47,14 @@ class NoRules:
 
     max_depth: ClassVar[int] = 0
     max_size: ClassVar[None] = None
+
+
+def as_student(student: Any) -> Student:
+    if isinstance(student, type) or not isinstance(student, Student):
+        raise OrcaidError(
+            f"the student must be an object such as ox.ObliqueTree(), not {student!r}"
+        )
+    return student
 
 
 def checked_size(max_size: Any, spec: Spec) -> Float[Array, ""] | None:

@@ -13,7 +13,7 @@ from orcaid_jax.core.model import Fitted, HeldOut, HeldOutChoices
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.pytree import take
 from orcaid_jax.core.student import Student
-from orcaid_jax.imitation.offline import fit_once
+from orcaid_jax.offline.arrays import fit_once
 
 # Neighbouring rows of a log are nearly alike, so whole stretches are held out: every fifth of 50.
 _STRETCHES, _EVERY = 50, 5

@@ -1,0 +1,57 @@
+"""The command that fits rules to a log."""
+
+import argparse
+import math
+import sys
+
+import jax
+
+import orcaid_jax as ox
+from orcaid_jax.cli import inputs
+from orcaid_jax.cli.commands import chosen_student, publish
+from orcaid_jax.rules.text import quoted
+
+
+def add_arguments(fit: argparse.ArgumentParser) -> None:
+    fit.add_argument("log", help="a CSV or .npz file with one row for each step")
+    inputs.add_names(fit, "--actions", "the columns that are actions")
+    inputs.add_names(fit, "--exclude", "columns that are no features, such as the time")
+    inputs.add_names(fit, "--feature-names", "in place of the log's own")
+    inputs.add_names(fit, "--action-names", "in place of the log's own")
+    fit.add_argument(
+        "--discrete",
+        action="store_true",
+        help="the action is one choice: a column of indices or words, or a score for each action",
+    )
+    fit.add_argument(
+        "--action-bounds",
+        nargs=2,
+        type=float,
+        metavar=("LOW", "HIGH"),
+        help="to clip all actions to; by default, where the log's actions saturate",
+    )
+
+
+def fit(options: argparse.Namespace) -> None:
+    """Fit rules to a log, with no teacher or simulator, and report the error on held-out rows."""
+    print("fitting; the first time for each shape of log also compiles", file=sys.stderr)
+    model = ox.fit(
+        jax.random.key(options.seed),
+        options.log,
+        options.actions,
+        chosen_student(ox.ObliqueTree(), options),
+        feature_names=options.feature_names,
+        action_names=options.action_names,
+        action_bounds=options.action_bounds,
+        exclude=options.exclude or (),
+        discrete=options.discrete,
+    )
+    spec, (rows, *figures) = publish(model, options.out).spec, jax.device_get(model.held_out)
+    print(f"{'features':<18}{', '.join(map(quoted, spec.feature_names))}")
+    print(f"{'held-out rows':<18}{rows}")
+    if spec.discrete:
+        print(f"{'agreement':<18}{figures[0]:.1%} of those")
+        return
+    for name, error, share in zip(spec.action_names, *figures, strict=True):
+        explained = f", R^2 {share:.4f}" * (not math.isnan(share))
+        print(f"{'held-out error':<18}{quoted(name)}: root mean square {error:.3g}{explained}")

@@ -1,0 +1,1 @@
+"""Fits to arrays and logs, with no teacher and no simulator."""
