@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import act
 
 import orcaid_jax as ox
-from orcaid_jax.io.logs import read_log
+from orcaid_jax.logs import read_log
 
 KEY, LINE = jax.random.key(0), ox.ObliqueTree(max_depth=0, refine_steps=0)
 TABLE = np.random.default_rng(0).normal(size=(200, 3)).round(4)
@@ -41,7 +41,7 @@ def test_any_dialect_gives_the_same_log(
 
     body = "".join(line([str(x).replace(".", mark) for x in row]) for row in TABLE[:rows])
     text = start + title.format(delimiter) + line(HEADER) + body
-    log = read_log(write(tmp_path_factory.mktemp("log"), text), [asked], [])
+    log = read_log(write(tmp_path_factory.mktemp("log"), text), [asked])
     assert (log.feature_names, log.action_names) == (["level, m", "θ"], ["Valve"])
     np.testing.assert_array_equal(log.obs, np.float32(TABLE[:rows, [0, 2]]))
     np.testing.assert_array_equal(log.actions, np.float32(TABLE[:rows, [1]]))
@@ -50,26 +50,26 @@ def test_any_dialect_gives_the_same_log(
 @pytest.mark.parametrize("delimiter", ", ")
 def test_numpys_own_header_is_read(delimiter, tmp_path):
     np.savetxt(tmp_path / "log.txt", TABLE, delimiter=delimiter, header=delimiter.join("xyu"))
-    assert read_log(tmp_path / "log.txt", "u", []).feature_names == ["x", "y"]
+    assert read_log(tmp_path / "log.txt", "u").feature_names == ["x", "y"]
 
 
 def test_no_row_of_numbers_passes_for_a_numbered_header(tmp_path):
     rows = "".join(f"{i},{x},{y},{z}\n" for i, (x, y, z) in enumerate(TABLE))
-    log = read_log(write(tmp_path, ",0,1,2\n" + rows), ["2"], [])
+    log = read_log(write(tmp_path, ",0,1,2\n" + rows), ["2"])
     np.testing.assert_array_equal(np.hstack([log.obs, log.actions]), np.float32(TABLE))
 
 
 def test_an_npz_log_loses_no_column_and_ignores_what_it_does_not_need(tmp_path):
     np.savez(tmp_path / "a.npz", states=TABLE[:, 0], speed=TABLE[:, 1], action=TABLE[:, 2])
-    assert read_log(tmp_path / "a.npz", ["action"], []).feature_names == ["states", "speed"]
+    assert read_log(tmp_path / "a.npz", ["action"]).feature_names == ["states", "speed"]
     np.savez(tmp_path / "b.npz", obs=TABLE, acts=TABLE, infos=np.array([{}]))
-    log = read_log(tmp_path / "b.npz", None, ["a1", "x0"])
+    log = read_log(tmp_path / "b.npz", None, exclude=["a1", "x0"])
     assert (log.feature_names, log.action_names) == (["x1", "x2"], ["a0", "a2"])
 
 
 def test_text_becomes_categories_and_row_labels_are_no_feature(tmp_path):
     rows = [f"{i},12:00:{i},{['idle', 'run', 'idle ', 'run'][i]},{i > 1},{i}\n" for i in range(4)]
-    log = read_log(write(tmp_path, ",Time,mode,on,u\n" + "".join(rows)), ["u"], ["time"])
+    log = read_log(write(tmp_path, ",Time,mode,on,u\n" + "".join(rows)), ["u"], exclude=["time"])
     assert log.feature_names == ["mode=idle", "mode=run", "on"]
     assert log.obs.tolist() == [[1, 0, 0], [0, 1, 0], [1, 0, 1], [0, 1, 1]]
 

@@ -1,1 +1,1 @@
-"""Rule files, logs and exporters."""
+"""Rule files and exporters."""

@@ -13,7 +13,7 @@ from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.spec import UNBOUNDED, Bounds
 from orcaid_jax.core.student import Student, as_student
-from orcaid_jax.io.logs import read_log
+from orcaid_jax.logs import read_log
 from orcaid_jax.offline.arrays import as_dataset, fit_once
 from orcaid_jax.offline.held_out import fit_and_test
 from orcaid_jax.students import ObliqueTree
@@ -51,7 +51,7 @@ def fit(
     """
     key, student = as_key(key), ObliqueTree() if student is None else student
     if from_log := isinstance(obs, str | os.PathLike):
-        log = read_log(obs, actions, exclude, discrete)  # type: ignore[arg-type]
+        log = read_log(obs, actions, exclude=exclude, discrete=discrete)
         obs, actions = log.obs, log.actions
         feature_names = log.feature_names if feature_names is None else feature_names
         action_names = log.action_names if action_names is None else action_names

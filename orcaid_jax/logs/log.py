@@ -1,8 +1,10 @@
 """Logs of observations and actions, in .npz and CSV files."""
 
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -10,8 +12,8 @@ from jaxtyping import Float
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import GIB, PathLike, check_size, npz_arrays, reading
 from orcaid_jax.core.spec import Bounds, variables
-from orcaid_jax.io.columns import Columns, check_shape, folded, roles
-from orcaid_jax.io.csv_log import read_csv
+from orcaid_jax.logs.columns import Columns, check_shape, folded, roles
+from orcaid_jax.logs.csv_log import read_csv
 
 _MAX_BYTES = 4 * GIB
 _TABLES = ("obs", "observations", "states"), ("actions", "action", "acts")
@@ -24,6 +26,7 @@ class Log(NamedTuple):
     actions: Float[np.ndarray, "N A"]
     feature_names: list[str]
     action_names: list[str] | None
+    ignored: dict[str, str]  # the columns that must get no weight, each with the reason
 
     @property
     def saturation(self) -> Bounds:
@@ -34,9 +37,22 @@ class Log(NamedTuple):
         return low, high
 
 
+def is_log(source: Any) -> bool:
+    """Whether this is a path or a pandas DataFrame."""
+    frame = getattr(sys.modules.get("pandas"), "DataFrame", ())
+    return isinstance(source, (str, os.PathLike, frame))
+
+
 def read_log(
-    path: PathLike, actions: Sequence[str] | None, exclude: Sequence[str], discrete: bool = False
+    source: Any,
+    actions: Any,
+    *,
+    exclude: Sequence[str] = (),
+    include: Sequence[str] = (),
+    discrete: bool = False,
+    action_names: Sequence[str] | None = None,
 ) -> Log:
+    path = source
     actions, exclude = _names("actions", actions), _names("exclude", exclude)
     with reading("log", path):
         check_size(Path(path).stat().st_size, _MAX_BYTES)
@@ -44,7 +60,8 @@ def read_log(
         features, targets = read(Path(path), actions, exclude, discrete)
         obs, taken = (np.column_stack(list(part.values())) for part in (features, targets))
         indices = discrete and len(targets) == 1
-        return Log(obs, taken, list(features), _index_names(path) if indices else list(targets))
+        names = _index_names(path) if indices else list(targets)
+        return Log(obs.astype(float), taken, list(features), names, {})
 
 
 def _names(argument: str, names: Sequence[str] | None) -> list[str]:

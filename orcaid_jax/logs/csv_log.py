@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.io.cells import Column, check_decimal_marks, is_number
-from orcaid_jax.io.columns import Columns, check_shape, folded, roles
+from orcaid_jax.logs.cells import Column, check_decimal_marks, is_number
+from orcaid_jax.logs.columns import Columns, check_shape, folded, roles
 
 _DELIMITERS = ",", ";", "\t", "|"
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 100_000

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.io.columns import Columns, folded
+from orcaid_jax.logs.columns import Columns, folded
 
 _MAX_CATEGORIES = 64
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "?"}
