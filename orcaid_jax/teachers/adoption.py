@@ -21,6 +21,7 @@ from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.doubts import warn_if_unscaled
 from orcaid_jax.teachers.loading import is_sb3_model, load
+from orcaid_jax.teachers.purity import Rows, check_repeats, eagerly, probe_rows, pure_policy
 from orcaid_jax.teachers.teacher import Teacher
 
 
@@ -36,11 +37,12 @@ def adopt(agent: Any, task: Env | Model, role: str) -> Actor:
     if isinstance(agent, Teacher):
         agent = Partial(_outputs, agent, _inputs(agent, spec, layout))
     elif callable(agent) and not isinstance(agent, Model):
-        agent = _of_one_row(agent, spec, layout, role)
+        rows = probe_rows(spec, layout)
+        return pure_policy(_of_one_row(agent, rows, spec, layout, role), rows, spec, role)
     return as_policy(agent, spec, role)
 
 
-def _of_one_row(agent: Any, spec: Spec, layout: Layout | None, role: str) -> Policy:
+def _of_one_row(agent: Any, rows: Rows, spec: Spec, layout: Layout | None, role: str) -> Policy:
     """A user's function, which may want a dict, a key, or the legal actions apart."""
     key_name = _second_argument(agent, "key|rng", required=True)
     mask_name = _second_argument(agent, "legal|mask|avail", required=False) if spec.masked else None
@@ -56,12 +58,14 @@ def _of_one_row(agent: Any, spec: Spec, layout: Layout | None, role: str) -> Pol
     views += [operator.itemgetter(slice(end)) for end in sorted({spec.observed, len(flat)})]
     if len(views) == 1 and not key_name:
         return agent
-    working = [view for view in views if _works(functools.partial(act, view, 0), flat)]
+    with eagerly():
+        working = [view for view in views if _works(functools.partial(act, view, 0), flat)]
     view = (working or views)[0]
     if spec.masked and not mask_name and working == views[-2:]:
         _check_blind_to_flags([functools.partial(act, v, 0) for v in working], spec, role)
     if key_name and working:
-        _check_deterministic(lambda seed: act(view, seed, flat), role)
+        seeds = np.random.default_rng(0)
+        check_repeats(lambda row: act(view, int(seeds.integers(2**31)), row), rows, role)
     return functools.partial(act, view, 0)
 
 
@@ -112,17 +116,11 @@ def _check_blind_to_flags(acts: list[Callable[[Any], Any]], spec: Spec, role: st
     """It works with the flags and without. Either may be meant, so both must come to the same."""
     rows = np.random.default_rng(0).uniform(-1, 1, (16, len(spec.features))).astype(np.float32)
     rows[:, spec.observed :] = rows[:, spec.observed :] > -0.5
-    with jax.ensure_compile_time_eval():
+    with eagerly():
         first, second = ([act(row) for row in rows] for act in acts)
     if not is_traced(first) and not all(map(np.array_equal, first, second)):
+        check_repeats(acts[0], rows, role)  # the likelier cause
         raise OrcaidError(
             f"the {role} acts differently with and without the flags of legal actions at the end "
             "of its observation; give it two arguments, as in lambda obs, legal: ..."
         )
-
-
-def _check_deterministic(act: Callable[[int], Any], role: str) -> None:
-    with jax.ensure_compile_time_eval():
-        first, second = map(act, range(2))
-    if not is_traced(first) and not np.array_equal(first, second, equal_nan=True):
-        raise OrcaidError(f"the {role} samples its actions; make it with deterministic=True")

@@ -1,0 +1,189 @@
+"""Functions with hidden state or that sample are refused, and those with harmless effects not."""
+
+import collections
+import dataclasses
+import functools
+import random
+from pathlib import Path
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from doors import doors, pay
+
+import orcaid_jax as ox
+from orcaid_jax.core.policy import TracedPolicy
+from orcaid_jax.teachers.adoption import adopt
+
+KEY, REFUSED = jax.random.key(0), "hidden state or samples"
+OBS = np.float32([0.6, 0.8, -0.5])
+LAST = 0.0
+
+
+@pytest.fixture(scope="module")
+def env():
+    return ox.envs.make("gymnasium:Pendulum-v1", horizon=100)
+
+
+@dataclasses.dataclass
+class PI:
+    gain: float = 2.0
+    integral: float = 0.0
+
+    def __call__(self, obs):
+        self.integral += 0.05 * obs[0]
+        return jnp.clip(self.gain * obs[0] + 6 * self.integral, -2, 2)
+
+
+def rate_limited(obs):
+    global LAST
+    LAST += np.clip(obs[2] - LAST, -0.01, 0.01)
+    return LAST
+
+
+def delayed():
+    line = collections.deque([0.0] * 5, 5)
+    return lambda obs: line.append(obs[2]) or line[0]
+
+
+def warming_up():
+    steps = 0
+
+    def act(obs):
+        nonlocal steps
+        steps += 1
+        return obs[2] * (steps > 400)
+
+    return act
+
+
+def seldom(draw):
+    return lambda obs: 2.0 if draw() < 0.005 else obs[2]
+
+
+def advancing_key():
+    keys = [KEY]
+
+    def act(obs):
+        keys[0], key = jax.random.split(keys[0])
+        return jnp.where(jax.random.uniform(key) < 0.05, 2.0, obs[2])
+
+    return act
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        PI,
+        lambda: PI(integral=2),
+        lambda: rate_limited,
+        delayed,
+        warming_up,
+        advancing_key,
+        lambda: lambda obs, key: jnp.where(jax.random.uniform(key) < 0.05, 2.0, obs[2]),
+        lambda: lambda obs: obs[2] + 0.01 * np.random.default_rng().normal(),
+        lambda: seldom(np.random.default_rng(0).random),
+        lambda: seldom(random.Random(0).random),
+        lambda: seldom(lambda: np.random.rand()),
+        lambda: seldom(lambda: random.random()),
+        lambda: seldom(lambda: torch.rand(())),
+    ],
+)
+def test_hidden_state_and_sampling_are_refused_before_tracing(make, env, monkeypatch):
+    monkeypatch.setattr(jax, "make_jaxpr", lambda *_: pytest.fail("it was traced"))
+    with pytest.raises(ox.OrcaidError, match=REFUSED):
+        adopt(make(), env, "teacher")
+
+
+def test_every_way_in_refuses_a_pi_controller_and_leaves_it_usable(env):
+    rules, controller = ox.load(Path(__file__).parent / "fixtures" / "rules_v1.json"), PI()
+
+    class Plant(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(-1, 1, (len(rules.spec.features),))
+        action_space = gymnasium.spaces.Box(-1, 1, (len(rules.spec.actions),))
+
+    for call in (
+        lambda: ox.distill(KEY, env, controller),
+        lambda: ox.evaluate(KEY, env, controller),
+        lambda: ox.evaluate(KEY, env, lambda obs: obs[0], teacher=controller),
+        lambda: ox.sweep(jax.random.split(KEY, 2), env, controller),
+        lambda: ox.finetune(KEY, Plant(), rules, teacher=controller),
+        lambda: ox.improve(KEY, Plant(), rules, controller),
+        lambda: jax.jit(lambda key: ox.evaluate(key, env, controller))(KEY),
+    ):
+        with pytest.raises(ox.OrcaidError, match=REFUSED):
+            call()
+        assert np.isfinite(float(controller.integral))
+
+
+def test_state_is_named_as_the_cause_on_a_task_with_a_mask():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ox.OrcaidError, match=REFUSED):
+        adopt(lambda obs: pay(obs) + rng.normal(size=3), doors(), "teacher")
+
+
+@pytest.mark.parametrize("where", [jnp.where, np.where])
+def test_state_that_shows_only_in_real_states_is_found_in_play(where, env):
+    state = {"sign": 1.0}
+
+    def latch(obs):  # on the unit circle, where no made-up observation lies
+        real = abs(obs[0] ** 2 + obs[1] ** 2 - 1) < 1e-5
+        state["sign"] = where(real & (abs(obs[1]) > 0.8), obs[1], state["sign"])
+        return state["sign"]
+
+    with pytest.raises(ox.OrcaidError, match=REFUSED):
+        ox.evaluate(KEY, env, latch, episodes=8)
+    assert np.isfinite(float(state["sign"]))
+
+
+class Logging:
+    __slots__ = "calls", "last", "seen"
+
+    def __init__(self):
+        self.calls, self.seen = 0, []
+
+    @functools.cache  # noqa: B019
+    def gains(self):
+        return np.float32([1, 2, 3])
+
+    def __call__(self, obs):
+        global LAST
+        self.calls += 1
+        self.last = LAST = obs
+        self.seen.append({"obs": obs})
+        return 2.0 if random.random() < 0 else obs @ self.gains()
+
+
+def test_a_function_that_counts_caches_logs_and_draws_in_vain_is_traced_and_keeps_no_tracer(env):
+    policy = adopt(function := Logging(), env, "teacher")
+    assert isinstance(policy, TracedPolicy)
+    assert policy.values(OBS) == pytest.approx(0.7)
+    kept = jax.tree.leaves([function.last, function.seen, LAST])
+    assert not any(isinstance(each, jax.core.Tracer) for each in kept)
+    globals()["LAST"] = 0.0
+
+
+def test_a_function_without_effects_is_asked_only_a_few_times(env):
+    class Opaque(bytearray):
+        def __call__(self, obs):
+            self.append(0)
+            return obs[0]
+
+    adopt(function := Opaque(), env, "teacher")
+    assert len(function) < 40
+
+
+@pytest.mark.parametrize("transform", [jax.vmap, lambda f: jax.jit(jax.vmap(f))])
+def test_a_function_that_closes_over_tracers_is_judged_by_its_traces(transform, env):
+    def action(make):
+        return transform(lambda gain: adopt(make(gain), env, "teacher").values(OBS))(jnp.ones(2))
+
+    seen = []
+    logged = action(lambda gain: lambda obs: seen.append(obs) or gain * obs[0])
+    np.testing.assert_allclose(logged, 0.6)
+    for make in PI, lambda gain: lambda obs: gain * random.random():
+        with pytest.raises(ox.OrcaidError, match=REFUSED):
+            action(make)
