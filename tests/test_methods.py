@@ -90,7 +90,7 @@ def test_the_default_recipe_chooses(max_size, teacher_return, winner):
         size=sizes,
         mean_return=jnp.array([999, 100, 99.5, 120, 100, 30]),
         teacher_return=jnp.full(6, teacher_return),
-        standard_error=jnp.ones(6),
+        excess_noise=jnp.zeros(6),
         error_on_teacher_states=errors,
         error_on_own_states=errors,
         fidelity=1 - errors,
@@ -102,7 +102,8 @@ def test_when_every_replay_fails_a_model_that_keeps_the_return_still_wins():
     sizes = jnp.array([0, 90, 80, 50, 40, 30, 20, 10])
     blanks = jax.tree.map(lambda x: jnp.stack([x] * 8), STUDENT.blank(SPEC))
     failed, ones = (sizes > 0) & (sizes <= 50), jnp.ones(8)
-    history = Round(blanks, sizes > 0, failed, sizes, 100.0 - 9 * failed, 100 * ones, *[ones] * 8)
+    figures = sizes, 100.0 - 9 * failed, 100 * ones, *[ones] * 8, 0 * ones
+    history = Round(blanks, sizes > 0, failed, *figures)
     env = ox.envs.make("gymnax:Pendulum-v1")
     state = loop._start(loop.Problem(jax.random.key(0), env, None, STUDENT, ox.Orcaid(steps=8)))
     run = loop._conclude(STUDENT, ox.Orcaid(), state._replace(history=history))

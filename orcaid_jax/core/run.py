@@ -11,7 +11,7 @@ from orcaid_jax.core.errors import OrcaidError, raise_on
 from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import is_traced, pytree
 
-# A return counts as the teacher's within one standard error, plus this share of the teacher's.
+# A model keeps the teacher's return if it loses at most this share of it.
 _RETURN_MARGIN = 0.01
 # "Most of the fidelity" is this share of the best that any model of the run reached.
 _FIDELITY_KEPT = 0.75
@@ -37,6 +37,7 @@ class Round(NamedTuple):
     win_rate: Float[Array, ""]  # 0 where a task has no wins
     samples: Int[Array, ""]  # states that the teacher had labelled for fits up to this one
     rows: Int[Array, ""]  # those of them that this one was fitted to
+    excess_noise: Float[Array, ""]  # by how much its mean's standard error exceeds the teacher's
 
     @property
     def gap(self) -> Float[Array, ""]:
@@ -44,8 +45,16 @@ class Round(NamedTuple):
         return self.mean_return - self.teacher_return
 
     @property
+    def cautious_gap(self) -> Float[Array, ""]:
+        """What a model is judged by. Noise that the teacher lacks counts against it.
+
+        So one windfall makes up for nothing, and the task's own noise costs nothing.
+        """
+        return self.gap - self.excess_noise
+
+    @property
     def keeps_return(self) -> Bool[Array, ""]:
-        return -self.gap <= self.standard_error + _RETURN_MARGIN * jnp.abs(self.teacher_return)
+        return self.played & (-self.cautious_gap <= _RETURN_MARGIN * jnp.abs(self.teacher_return))
 
     @property
     def keeps_fidelity(self) -> Bool[Array, "I"]:
@@ -86,7 +95,8 @@ class Run:
         history: A `Round` whose fields have one entry for each round.
         chosen: The round that `policy` comes from.
         teacher_return: The teacher's mean return on all the start states of those rounds.
-        keeps_return: Whether `policy` kept the teacher's return there, within noise.
+        keeps_return: Whether `policy` kept 99% of the teacher's return there. Noise excuses no
+            loss, and counts against a model whose returns vary more than the teacher's.
         keeps_fidelity: Whether it has most of the best fidelity of the run. Without a size budget,
             `policy` is the smallest model that keeps both, or else the best one found.
     """

@@ -80,6 +80,11 @@ class Visit(NamedTuple):
         counts = (jnp.arange(len(values)) < self.batches)[:, None]
         return divide(values.sum(where=counts, dtype=jnp.float32), self.batches * values.shape[1])
 
+    def standard_error(self, values: Float[Array, "batches E"]) -> Float[Array, ""]:
+        """Of that mean."""
+        variance = self.mean((values - self.mean(values)) ** 2)
+        return jnp.sqrt(divide(variance, self.batches * values.shape[1] - 1))
+
 
 def collect(
     keys: PRNGKeyArray, matches: Match, env: Env, teacher: Actor, models: Fitted, batching: Batching

@@ -83,8 +83,9 @@ class Dagger:
         return memory, Lesson(evidence.data, gathered, number, stage, number >= self.rounds)
 
     def choose(self, memory: Any, history: Round, student: Student) -> Int[Array, ""]:
-        best = history.gap[least(-history.gap, history.played)]
-        return least(history.error_on_own_states, history.played & (history.gap == best))
+        gap = history.cautious_gap
+        best = gap.max(where=history.played, initial=-jnp.inf)
+        return least(history.error_on_own_states, history.played & (gap == best))
 
     def _weighted(self, states: Dataset, spec: Spec) -> Dataset:
         return states

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.pytree import pytree, select, static, take
+from orcaid_jax.core.pytree import pytree, select, static
 from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
@@ -18,8 +18,8 @@ from orcaid_jax.imitation.aggregation import Habitat
 from orcaid_jax.imitation.collect import Match
 from orcaid_jax.imitation.method import MAX_ROUNDS, Evidence, Lesson, check_collection, least
 
-# Returns within a standard error, plus this share of the teacher's, count as equal.
-_TIE = 0.002
+# Returns that differ by at most this share of the teacher's count as equal.
+_TIE = 0.005
 # Trees between whole actions take this many depths in turn, down from the greatest.
 _DEPTHS = 4
 
@@ -82,12 +82,12 @@ class Orcaid:
         return habitat, Lesson(data, queries, number, stage, number >= self.rounds)
 
     def choose(self, memory: Habitat, history: Round, student: Student) -> Int[Array, ""]:
-        best = take(history, least(-history.gap, history.played))
-        noise = best.standard_error + _TIE * jnp.abs(best.teacher_return)
         # Beating the teacher earns nothing: the rules are to explain it.
-        allowed = history.played & (history.gap >= jnp.minimum(best.gap, 0) - noise)
+        gap = jnp.minimum(history.cautious_gap, 0)
+        best = gap.max(where=history.played, initial=-jnp.inf)
+        allowed = history.played & (gap >= best - _TIE * jnp.abs(history.teacher_return))
         if student.max_size is None:
-            keepers = history.played & history.keeps_return & history.keeps_fidelity
+            keepers = history.keeps_return & history.keeps_fidelity
             smallest = keepers & (history.size == history.size[least(history.size, keepers)])
             allowed = jnp.where(keepers.any(), smallest, allowed)
         return least(history.error_on_own_states + history.error_on_teacher_states, allowed)

@@ -8,7 +8,7 @@ from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.run import Round
 from orcaid_jax.imitation.collect import Visit
-from orcaid_jax.numerics.moments import divide, weighted_mean
+from orcaid_jax.numerics.moments import weighted_mean
 from orcaid_jax.numerics.sampling import sample_of
 
 _ROWS = 4096
@@ -35,8 +35,7 @@ def score(policy: Fitted, own: Visit, teacher: Visit) -> Round:
             weighted_mean(states.target, states.weight), states.target, states.obs
         )
         variance = jnp.maximum(weighted_mean(misses, states.weight), _LEAST_VARIANCE)
-    gaps = own.returns - teacher.returns
-    spread = own.mean((gaps - own.mean(gaps)) ** 2)
+    excess_noise = own.standard_error(own.returns) - own.standard_error(teacher.returns)
     return Round(
         policy=policy.tallied(own.states.obs, own.states.weight),
         played=jnp.bool(False),
@@ -44,7 +43,7 @@ def score(policy: Fitted, own: Visit, teacher: Visit) -> Round:
         size=policy.size,
         mean_return=own.mean(own.returns),
         teacher_return=own.mean(teacher.returns),
-        standard_error=jnp.sqrt(divide(spread, own.batches * gaps.shape[1] - 1)),
+        standard_error=own.standard_error(own.returns - teacher.returns),
         error_on_teacher_states=teacher_error,
         error_on_own_states=action_error(policy, own.states),
         fidelity=1 - teacher_error / variance,
@@ -52,4 +51,5 @@ def score(policy: Fitted, own: Visit, teacher: Visit) -> Round:
         win_rate=own.mean(own.wins),
         samples=jnp.int32(0),
         rows=jnp.int32(0),
+        excess_noise=jnp.fmax(excess_noise, 0),
     )

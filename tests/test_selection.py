@@ -1,0 +1,99 @@
+"""Noise never counts in a model's favour, on made-up episodes with heavy tails."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import spec_of
+
+import orcaid_jax as ox
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.imitation.collect import Visit
+from orcaid_jax.imitation.scoring import score
+
+SPEC = spec_of(1, 1, (-1, 1))
+BLANK = ox.ObliqueTree(max_depth=0).blank(SPEC)
+RUNS, MODELS, EPISODES = 400, 5, 48
+
+
+@jax.jit
+def scored(returns, teacher_returns):
+    """The history of one model for each row of returns."""
+
+    def visit(returns):
+        unseen = Visit(*[None] * len(Visit._fields))
+        return unseen._replace(
+            states=Dataset.empty(1, SPEC), returns=returns[None], wins=returns[None] > 0, batches=1
+        )
+
+    history = jax.vmap(lambda own: score(BLANK, visit(own), visit(teacher_returns)))(returns)
+    return history._replace(played=jnp.ones(len(returns), bool))
+
+
+def heavy_tails(rng, *shape):
+    """Rows of mean 0, whose spreads lie far apart."""
+    noise = rng.standard_t(1.5, (*shape, EPISODES)) * 10 ** rng.uniform(-2, 1, (*shape, 1))
+    return noise - noise.mean(axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("usual", "once", "keeps"),
+    [
+        (100, -9900, False),
+        (100, 0, False),
+        (90, 600, False),  # a mean above 100, by one windfall
+        (98.9, 98.9, False),
+        (99.1, 99.1, True),
+        (100, 90, True),
+        (100, 9900, True),
+    ],
+)
+def test_one_episode_of_48_excuses_nothing(usual, once, keeps):
+    returns = np.float32([[usual] * 47 + [once]])
+    assert scored(returns, np.full(48, np.float32(100))).keeps_return == keeps
+
+
+@pytest.mark.parametrize("mean", [100, -100])
+def test_a_model_that_equals_a_noisy_teacher_keeps_the_return(mean):
+    teacher, other = mean + 30 * np.random.default_rng(0).normal(size=(2, RUNS, EPISODES))
+    keeps = jax.vmap(scored)(np.stack([teacher, other], axis=1), teacher).keeps_return
+    assert keeps[:, 0].all(), "it had the teacher's luck"
+    assert keeps[:, 1].mean() > 0.45, "it had luck of its own"
+
+
+def test_no_model_keeps_the_return_unless_its_mean_does():
+    rng = np.random.default_rng(1)
+    means, teacher = rng.uniform(95, 102, (RUNS, MODELS)), 100 + heavy_tails(rng, RUNS)
+    history = jax.vmap(scored)(means[..., None] + heavy_tails(rng, RUNS, MODELS), teacher)
+    assert 0.2 < history.keeps_return.mean() < 0.45
+    assert means[history.keeps_return].min() > 98.999
+
+
+@pytest.mark.parametrize(
+    ("method", "max_size"), [(ox.Orcaid(), 50), (ox.Orcaid(), None), (ox.Dagger(), None)]
+)
+def test_a_noisier_model_never_wins_where_a_steadier_one_would_not(method, max_size):
+    rng = np.random.default_rng(2)
+    means, teacher = rng.uniform(95, 102, (RUNS, MODELS, 1)), 100 + heavy_tails(rng, RUNS)
+    noise, errors = heavy_tails(rng, RUNS, MODELS), rng.uniform(0.1, 0.2, (RUNS, MODELS))
+    sizes = rng.integers(3, 50, (RUNS, MODELS))
+
+    @jax.jit
+    @jax.vmap
+    def winner(returns, teacher, errors, sizes):
+        history = scored(returns, teacher)._replace(
+            size=sizes, error_on_own_states=errors, fidelity=1 - errors
+        )
+        return method.choose(None, history, ox.ObliqueTree(max_size=max_size))
+
+    factors = [np.float32([factor, 1, 1, 1, 1])[:, None] for factor in (0, 1, 10, 100)]
+    wins = np.array([winner(means + f * noise, teacher, errors, sizes) == 0 for f in factors])
+    assert (wins[1:] <= wins[:-1]).all()
+    assert wins[-1].sum() < wins[0].sum() / 2
+
+
+def test_the_teachers_noise_lets_in_no_worse_model():
+    history = scored(np.float32([[100] * 48, [95] * 48]), np.float32([0, 200] * 24))
+    history = history._replace(error_on_own_states=jnp.array([0.2, 0.1]))
+    assert history.keeps_return.tolist() == [True, False]
+    assert ox.Orcaid().choose(None, history, ox.ObliqueTree(max_size=50)) == 0
