@@ -50,7 +50,7 @@ class Dataset:
         return replace(self, weight=self.weight * (jnp.arange(len(self.weight)) < count))
 
     def append(self, rows: "Dataset") -> Self:
-        """Write the real rows after this set's own, which come first. Any overflow is dropped."""
+        """Write the real rows after this set's own, which come first and must leave room."""
         real = rows.weight > 0
         slots = jnp.where(real, self.count + jnp.cumsum(real) - 1, len(self.weight))
         return jax.tree.map(lambda old, new: old.at[slots].set(new, mode="drop"), self, rows)

@@ -88,7 +88,7 @@ def aggregate(
     places = jnp.arange(len(data.weight))
     later = take(data, jnp.where(places < steps, places, places + added))
     later = replace(later, weight=later.weight * (places < len(places) - added))
-    return select(data.count == len(places), later, data), queries
+    return select(data.count + added > len(places), later, data), queries
 
 
 def _added(steps: int) -> int:

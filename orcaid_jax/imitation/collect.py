@@ -17,7 +17,7 @@ from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.numerics.moments import divide
-from orcaid_jax.numerics.sampling import sample_rows
+from orcaid_jax.numerics.sampling import packed_rows, sample_rows
 
 # By default a student is scored on the episodes in which the teacher takes about this many steps.
 _SCORED_STEPS = 16_000
@@ -59,7 +59,7 @@ class Match(NamedTuple):
 class Visit(NamedTuple):
     """What happened in one match."""
 
-    states: Dataset  # a sample of the visited states, with the teacher's actions
+    states: Dataset  # an even sample of the visited states, with the teacher's actions
     origins: Int[Array, "N"]  # the episode that each comes from, counted through all batches
     returns: Float[Array, "batches E"]
     wins: Bool[Array, "batches E"]
@@ -103,13 +103,13 @@ def collect(
 def _play(
     key: PRNGKeyArray, match: Match, env: Env, teacher: Actor, model: Fitted, batching: Batching
 ) -> Visit:
-    def wanted(carry: tuple[Array, Visit]) -> Array:
-        batch, visit = carry
+    def wanted(carry: tuple[Array, Visit, Array]) -> Array:
+        batch, visit, _ = carry
         short = (visit.steps < batching.states) & (batch < _MAX_BATCHES) & match.fills
         return (short | (batch < visit.batches)) & (visit.status == 0)
 
-    def play(carry: tuple[Array, Visit]) -> tuple[Array, Visit]:
-        batch, visit = carry
+    def play(carry: tuple[Array, Visit, Array]) -> tuple[Array, Visit, Array]:
+        batch, visit, priorities = carry
         keys = jax.random.split(jax.random.fold_in(key, batch), batching.episodes + 1)
         # The teacher's own round settles the size of a set, which grows by this batch if that
         # brings it nearer to the steps wanted.
@@ -117,11 +117,11 @@ def _play(
         grows = (match.slot == 0) & nearer & (batch < batching.most_scored)
         visit = visit._replace(batches=jnp.where(grows, (batch + 1) * batching.sets, visit.batches))
         episodes = rollout(keys[1:], env, model, teacher, match.teacher_share)
-        return batch + 1, _record(keys[0], visit, episodes, batch)
+        return batch + 1, *_record(keys[0], visit, priorities, episodes, batch)
 
-    start = jnp.int32(0), Visit.empty(batching, env.spec)._replace(batches=jnp.int32(match.batches))
+    start = Visit.empty(batching, env.spec)._replace(batches=jnp.int32(match.batches))
     loop = jax.lax.while_loop if runs_on_device(env, teacher) else _while_on_host
-    _, visit = loop(wanted, play, start)
+    _, visit, _ = loop(wanted, play, (jnp.int32(0), start, start.states.weight))
     states, status = label(teacher, visit.states, env.spec)
     return visit._replace(states=states, status=first_failure(visit.status, status))
 
@@ -138,25 +138,28 @@ def label(teacher: Actor, rows: Dataset, spec: Spec) -> tuple[Dataset, Int[Array
 @jax.jit(static_argnames="spec")
 def sample_states(key: PRNGKeyArray, episodes: Episodes, spec: Spec) -> Dataset:
     """An even sample of the visited states, without labels."""
-    return _sample(key, episodes, Dataset.empty(_SAMPLED_STATES, spec))[0]
-
-
-def _sample(
-    key: PRNGKeyArray, episodes: Episodes, room: Dataset
-) -> tuple[Dataset, Int[Array, "N"]]:
     alive = episodes.alive.ravel()
-    rows, counts = sample_rows(key, alive, min(len(room.weight), len(alive)))
+    rows, counts = sample_rows(key, alive, min(_SAMPLED_STATES, len(alive)))
     obs = episodes.obs.reshape(len(alive), -1)[rows]
-    return Dataset(obs, room.target[: len(rows)], (counts > 0).astype(jnp.float32)), rows
+    return replace(Dataset.empty(len(rows), spec), obs=obs, weight=jnp.float32(counts > 0))
 
 
 @jax.jit
-def _record(key: PRNGKeyArray, visit: Visit, episodes: Episodes, batch: Array) -> Visit:
-    (seen, rows), alive = _sample(key, episodes, visit.states), episodes.alive
-    origins = batch * len(episodes.alive) + rows // episodes.alive.shape[1]
-    return Visit(
-        visit.states.append(seen),
-        visit.origins.at[visit.states.count + jnp.arange(len(rows))].set(origins, mode="drop"),
+def _record(
+    key: PRNGKeyArray, visit: Visit, priorities: Float[Array, "N"], episodes: Episodes, batch: Array
+) -> tuple[Visit, Float[Array, "N"]]:
+    """Reservoir sampling: each state draws a priority, and the highest stay. Padding has 0."""
+    alive, room = episodes.alive, len(priorities)
+    drawn = alive * (1 - jax.random.uniform(key, alive.shape, jnp.float32))
+    priorities = jnp.append(priorities, drawn)
+    lowest = jax.lax.top_k(priorities, room)[0].min()
+    rows, count = packed_rows((priorities > 0) & (priorities >= lowest))
+    rows, real = rows[:room], jnp.arange(room) < count
+    obs = jnp.vstack([visit.states.obs, episodes.obs.reshape(alive.size, -1)])
+    origins = batch * len(alive) + jnp.arange(alive.size, dtype=jnp.int32) // alive.shape[1]
+    visit = Visit(
+        replace(visit.states, obs=obs[rows], weight=jnp.float32(real)),
+        jnp.append(visit.origins, origins)[rows],
         visit.returns.at[batch].set(episodes.returns, mode="drop"),
         visit.wins.at[batch].set(episodes.wins, mode="drop"),
         visit.batches,
@@ -164,6 +167,7 @@ def _record(key: PRNGKeyArray, visit: Visit, episodes: Episodes, batch: Array) -
         visit.ended_early | ~alive.all(),
         episodes.status,
     )
+    return visit, priorities[rows] * real
 
 
 _take, _stack = jax.jit(take), jax.jit(stack)

@@ -1,0 +1,48 @@
+"""Which states of a match reach the data, on the device and on the host."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+from support import spec_of
+
+import orcaid_jax as ox
+from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.policy import HostPolicy, as_policy
+from orcaid_jax.core.pytree import pytree, stack, take
+from orcaid_jax.imitation.collect import Batching, Match, collect
+
+
+@pytree
+class Clock(Env):
+    """Shows the episode's length, a fraction from 10 to 30 that names it, and the time."""
+
+    def reset(self, key):
+        state = jnp.array([jax.random.uniform(key, minval=10, maxval=30), 0])
+        return state, state
+
+    def step(self, state, action):
+        state = state.at[1].add(1)
+        return Step(state, state, state[0] * (state[1] == 1), state[1] >= state[0])
+
+
+@pytest.mark.parametrize("host", [False, True])
+def test_every_scored_episode_is_sampled_evenly(host):
+    env = Clock(spec_of(2, 1), 30, None, None)
+    teacher = (HostPolicy if host else as_policy)(lambda obs: obs[1], env.spec, "teacher")
+    models = stack([ox.ObliqueTree(max_depth=0).blank(env.spec)] * 2)
+    match = Match(*(jnp.array([x]) for x in (1, 0.0, 8, False)))
+    batching = Batching(episodes=8, most_scored=8, sets=1, steps=0, states=600)
+    keys = jax.random.split(jax.random.key(0), 1)
+    visit = take(collect(keys, match, env, teacher, models, batching), 0)
+
+    lengths, (length, time) = visit.returns.ravel(), np.asarray(visit.states.obs).T
+    assert visit.states.count == 600 < visit.steps / 2
+    assert len(np.unique(visit.states.obs, axis=0)) == 600
+    np.testing.assert_array_equal(lengths[visit.origins], length)
+    np.testing.assert_array_equal(visit.states.target[:, 0], time)
+    rows = np.bincount(visit.origins, minlength=64)
+    assert rows.all()
+    assert stats.chisquare(rows, 600 * np.float64(np.ceil(lengths)) / int(visit.steps)).pvalue > 0.5
+    assert np.mean(time / np.ceil(length)) == pytest.approx(0.475, abs=0.03)
