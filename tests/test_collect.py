@@ -8,6 +8,7 @@ from scipy import stats
 from support import spec_of
 
 import orcaid_jax as ox
+from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.policy import HostPolicy, as_policy
 from orcaid_jax.core.pytree import pytree, stack, take
@@ -35,7 +36,9 @@ def test_every_scored_episode_is_sampled_evenly(host):
     match = Match(*(jnp.array([x]) for x in (1, 0.0, 8, False)))
     batching = Batching(episodes=8, most_scored=8, sets=1, steps=0, states=600)
     keys = jax.random.split(jax.random.key(0), 1)
-    visit = take(collect(keys, match, env, teacher, models, batching), 0)
+    visit = take(
+        collect(keys, match, env, teacher, Dataset.empty(1, env.spec), models, batching), 0
+    )
 
     lengths, (length, time) = visit.returns.ravel(), np.asarray(visit.states.obs).T
     assert visit.states.count == 600 < visit.steps / 2

@@ -32,7 +32,9 @@ def paper_lessons(script):
     memory, data, lessons = PAPER.start(SPEC), Dataset.empty(PAPER.capacity(STUDENT), SPEC), []
     for number, (mean_return, rare_action) in enumerate([(0, 0), *script]):
         played = BLANK._replace(
-            policy=blank, played=np.bool_(number), mean_return=np.float32(mean_return)
+            policy=blank,
+            played=np.bool_(number and mean_return > -np.inf),
+            mean_return=np.float32(mean_return),
         )
         states = Dataset(OBS, OBS[:, 1:] * np.float32(rare_action), np.ones(1000, np.float32))
         evidence = Evidence(
@@ -41,7 +43,7 @@ def paper_lessons(script):
         memory, lesson = plan(memory, evidence)
         data = lesson.data.append(lesson.queries)
         lessons.append((lesson, int(data.count)))
-    return lessons, int(memory.kept.number)
+    return lessons, int(PAPER.choose(memory, None, STUDENT))
 
 
 def test_algorithm_2_keeps_reverts_and_deepens():
@@ -61,6 +63,12 @@ def test_algorithm_2_keeps_reverts_and_deepens():
     assert [bool(lesson.finished) for lesson, _ in lessons] == [False] * 7 + [True]
     assert all(lesson.stage.keep == lesson.stage.depth - 1 for lesson, _ in lessons[:-1])
     assert winner == 7
+
+
+def test_algorithm_2_learns_from_a_model_that_diverged_and_never_returns_it():
+    lessons, winner = paper_lessons([(-np.inf, 2), (3, 2), (-np.inf, 2), (-np.inf, 0)])
+    assert [rows for _, rows in lessons] == [400, 500, 600, 500, 500]
+    assert winner == 2
 
 
 def test_resampling_evens_out_crowding_and_leaves_binary_features_alone():
@@ -137,6 +145,10 @@ def test_states_are_drawn_from_the_episodes_that_fell_short_however_brief():
     drawn = aggregation.by_shortfall(jax.random.key(0), states, origins, shortfalls)
     shares = np.bincount(np.int32(drawn.obs[:, 0]), minlength=4) / 4000
     np.testing.assert_allclose(shares, [0.675, 0.258, 0.067, 0], atol=0.02)
+    diverged = aggregation.by_shortfall(
+        jax.random.key(0), states, origins, jnp.array([np.inf, 0, 0, 0])
+    )
+    assert np.mean(diverged.obs == 0) == pytest.approx(0.9, abs=0.02)
     same = aggregation.by_shortfall(jax.random.key(0), states, origins, -jnp.ones(4))
     np.testing.assert_array_equal(same.obs, states.obs)
 
@@ -169,7 +181,10 @@ def fipe_round(eta, returns):
         batches=jnp.array([0, 1, 1]),
     )
     history = BLANK._replace(
-        policy=trees, teacher_return=jnp.full(3, -10), rows=jnp.array([0, 4, 8])
+        policy=trees,
+        played=jnp.arange(3) > 0,
+        teacher_return=jnp.full(3, -10),
+        rows=jnp.array([0, 4, 8]),
     )
     data = Dataset.empty(8, spec).append(states).append(states)
     this = BLANK._replace(policy=student.blank(spec))

@@ -33,7 +33,8 @@ class Status(enum.IntEnum):
 
     `OK` is 0. `TEACHER`, `POLICY`, `OBSERVATION`, `REWARD` and `DATA` say where a NaN or an
     infinity came from. `OVERFLOW` is a coefficient beyond float32, `MASK` an agent with no legal
-    action, and `RAISED` an exception in one run of a sweep.
+    action, and `RAISED` an exception in one run of a sweep. `DIVERGED` means that every model drove
+    the simulator to a NaN or an infinity.
     """
 
     OK = 0
@@ -45,6 +46,7 @@ class Status(enum.IntEnum):
     OVERFLOW = 6
     MASK = 7
     RAISED = 8
+    DIVERGED = 9
 
 
 _CAUSES = {
@@ -58,6 +60,8 @@ _CAUSES = {
     Status.OVERFLOW: "a coefficient is too large for float32; rescale the features or actions",
     Status.MASK: "the environment's mask left a living agent with no legal action",
     Status.RAISED: "the teacher or the simulator raised an exception, which the sweep warned of",
+    Status.DIVERGED: "every model drove the simulator to a NaN or infinite value, and the teacher "
+    "did not; allow a larger size, or end the task's episodes before it diverges",
 }
 
 

@@ -24,7 +24,7 @@ class Round(NamedTuple):
     """One model and how it did. These episodes chose the winner, so they flatter it."""
 
     policy: Fitted
-    played: Bool[Array, ""]  # False for the teacher's round, and after an early finish
+    played: Bool[Array, ""]  # False for the teacher's round, after an early finish, or if diverged
     replayed: Bool[Array, ""]  # it led, so its figures are from more episodes
     size: Int[Array, ""]
     mean_return: Float[Array, ""]
@@ -38,6 +38,18 @@ class Round(NamedTuple):
     samples: Int[Array, ""]  # states that the teacher had labelled for fits up to this one
     rows: Int[Array, ""]  # those of them that this one was fitted to
     excess_noise: Float[Array, ""]  # by how much its mean's standard error exceeds the teacher's
+
+    @property
+    def diverged(self) -> Bool[Array, ""]:
+        """It drove the simulator to a NaN or an infinity, and so cannot win."""
+        return self.mean_return == -np.inf
+
+    def forfeited(self, diverged: Bool[Array, ""]) -> "Round":
+        return self._replace(
+            played=self.played & ~diverged,
+            mean_return=jnp.where(diverged, -jnp.inf, self.mean_return),
+            standard_error=jnp.where(diverged, 0, self.standard_error),
+        )
 
     @property
     def gap(self) -> Float[Array, ""]:
@@ -59,7 +71,7 @@ class Round(NamedTuple):
     @property
     def keeps_fidelity(self) -> Bool[Array, "I"]:
         """Of a whole history."""
-        best = self.fidelity.max(axis=-1, keepdims=True)
+        best = self.fidelity.max(axis=-1, keepdims=True, where=~self.diverged, initial=-np.inf)
         comparable = 1 - self.fidelity <= _ERROR_GROWTH * (1 - best)
         comparable |= self.error_on_teacher_states <= _NEGLIGIBLE_ERROR
         return comparable & (self.fidelity >= _FIDELITY_KEPT * best)

@@ -21,7 +21,7 @@ class Episodes(NamedTuple):
 
     obs: Float[Array, "E T*M F"]
     alive: Bool[Array, "E T*M"]  # whether an agent acted on this observation
-    returns: Float[Array, "E"]
+    returns: Float[Array, "E"]  # -inf where a fault ended the episode
     wins: Bool[Array, "E"]
     status: Int[Array, ""]
 
@@ -39,7 +39,7 @@ def rollout(
 ) -> Episodes:
     """Play one episode for each key. The teacher takes each step with chance `teacher_share`.
 
-    A NaN ends them all, and the status says whose it was.
+    A NaN ends its episode, and the status says whose the first one was.
     """
     # One that never acts must not keep the other off the device.
     if isinstance(teacher, HostPolicy) and teacher_share == 0:
@@ -107,48 +107,51 @@ def _in_step(
         next_obs = jnp.float32(next_obs).reshape(obs.shape)
         going = acting.any(axis=1)
         reward, done = jnp.reshape(reward, going.shape), jnp.reshape(done, going.shape)
-        status = _fault(
-            jnp,
-            (acting & _broken(jnp, obs), Status.OBSERVATION),
-            *checks,
-            (acting & _broken(jnp, next_obs), Status.OBSERVATION),
-            (going & ~jnp.isfinite(reward), Status.REWARD),
-        )
         log = Episodes(
-            log.obs.at[:, time].set(jnp.where(acting[..., None] & (status == 0), obs, 0)),
+            log.obs.at[:, time].set(jnp.where(acting[..., None], obs, 0)),
             log.alive.at[:, time].set(acting),
             log.returns + jnp.where(going, reward, 0).astype(jnp.float32),
             log.wins | (going & won),
-            status,
+            log.status,
         )
-        return time + 1, state, next_obs, (going & ~done)[:, None] & _by_agent(living), log
+        log, living = _checked(
+            jnp,
+            log,
+            (going & ~done)[:, None] & _by_agent(living),
+            *checks,
+            (acting & _broken(jnp, next_obs), Status.OBSERVATION),
+            (going & ~jnp.isfinite(log.returns), Status.REWARD),
+        )
+        return time + 1, state, next_obs, living, log
 
     def unfinished(carry: Any) -> Bool[Array, ""]:
-        time, _, _, acting, log = carry
-        return (time < env.horizon) & acting.any() & (log.status == 0)
+        time, _, _, acting, _ = carry
+        return (time < env.horizon) & acting.any()
 
     state, obs, living = jax.vmap(_begin, (None, 0))(env, keys)
     log = _blank(jnp, len(keys), env)
-    start = 0, state, jnp.float32(obs).reshape(log.obs[:, 0].shape), _by_agent(living), log
-    return _flattened(jax.lax.while_loop(unfinished, step, start)[-1])
+    obs, living = jnp.float32(obs).reshape(log.obs[:, 0].shape), _by_agent(living)
+    log, living = _checked(jnp, log, living, (living & _broken(jnp, obs), Status.OBSERVATION))
+    return _flattened(jax.lax.while_loop(unfinished, step, (0, state, obs, living, log))[-1])
 
 
+@np.errstate(over="ignore")  # what is too large for float32 is a fault, with its own status
 def _on_host(
     keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: ArrayLike
 ) -> Episodes:
     begin, advance = (
         (_compiled_begin, _compiled_advance) if env.lanes is None else (_begin, _advance)
     )
-    log = _blank(np, len(keys), env)
+    log = _blank(np, len(keys), env)._replace(returns=np.zeros(len(keys)))
     turns = np.asarray(_teacher_turns(keys, env.horizon, jnp.float32(share))).repeat(env.agents, 1)
     obs, living = np.zeros_like(log.obs[:, 0]), np.zeros_like(log.alive[:, 0])
-    returns, reward, states = np.zeros(len(keys)), np.zeros(len(keys)), [None] * len(keys)
+    states = [None] * len(keys)
     for lane, key in enumerate(keys):
         states[lane], obs[lane], living[lane] = begin(env, key)
     # Neither the policy nor the simulator is ever handed a NaN.
-    status = _fault(np, (living & _broken(np, obs), Status.OBSERVATION))
+    log, living = _checked(np, log, living, (living & _broken(np, obs), Status.OBSERVATION))
     for time, taught in enumerate(turns):
-        if status or not living.any():
+        if not living.any():
             break
         acting, rows = living.copy(), obs.reshape(living.size, -1)
         shares = (policy, acting.ravel() & ~taught), (teacher, acting.ravel() & taught)
@@ -157,23 +160,24 @@ def _on_host(
             if actor is not None and own.any():
                 values += np.asarray(act_on_rows(actor, rows, own))
         actions, checks = _decide(np, env, rows, values, acting.ravel(), taught)
-        if status := _fault(np, *checks):
-            break
         log.obs[:, time][acting], log.alive[:, time] = obs[acting], acting
-        going = acting.any(axis=1)
+        log, living = _checked(np, log, living, *checks)
+        going = living.any(axis=1)
         for lane in np.flatnonzero(going).tolist():
             states[lane], obs[lane], gain, done, alive, won = advance(
                 env, states[lane], actions[lane]
             )
-            reward[lane], living[lane] = np.asarray(gain).item(), False if done else alive
+            living[lane] = False if done else alive
+            log.returns[lane] += np.asarray(gain).item()
             log.wins[lane] |= bool(won)
-        returns[going] += reward[going]
-        status = _fault(
+        log, living = _checked(
             np,
+            log,
+            living,
             (acting & _broken(np, obs), Status.OBSERVATION),
-            (going & ~np.isfinite(reward), Status.REWARD),
+            (going & ~np.isfinite(np.float32(log.returns)), Status.REWARD),
         )
-    return _flattened(log._replace(returns=returns.astype(np.float32), status=status))
+    return _flattened(log._replace(returns=log.returns.astype(np.float32)))
 
 
 @jax.jit(static_argnames="horizon")
@@ -199,12 +203,16 @@ def _broken(xp: Any, values: Float[ArrayLike, "*N D"]) -> Any:
     return ~xp.isfinite(values).all(axis=-1)
 
 
-def _fault(xp: Any, *checks: tuple[Any, Status]) -> Any:
-    """The status of the first check that fails anywhere."""
-    status = np.int32(0)
-    for failed, cause in reversed(checks):
-        status = xp.where(failed.any(), np.int32(cause), status)
-    return status
+def _checked(
+    xp: Any, log: Any, living: Bool[Any, "E M"], *checks: tuple[Any, Status]
+) -> tuple[Any, Bool[Any, "E M"]]:
+    """End and forfeit each episode that fails a check. The first failure sets the status."""
+    status, failed = log.status, xp.zeros(len(living), bool)
+    for fails, cause in checks:
+        failed |= fails.reshape(len(living), -1).any(axis=1)
+        status = xp.where((status == 0) & fails.any(), np.int32(cause), status)
+    returns, wins = xp.where(failed, -np.inf, log.returns), log.wins & ~failed
+    return log._replace(returns=returns, wins=wins, status=status), living & ~failed[:, None]
 
 
 def _begin(env: Env, key: PRNGKeyArray) -> tuple[Any, ArrayLike, ArrayLike]:

@@ -50,6 +50,9 @@ def by_shortfall(
 
     An episode that fails early has few states, and would otherwise teach next to nothing.
     """
+    # One that diverged fell infinitely short, and counts as the worst of the others.
+    worst = shortfalls.max(where=jnp.isfinite(shortfalls), initial=0)
+    shortfalls = jnp.minimum(shortfalls, jnp.where(worst > 0, worst, 1))
     rows = jax.ops.segment_sum(states.weight, origins, len(shortfalls))
     blame = states.weight * divide(jnp.maximum(shortfalls, 0), rows)[origins]
     chance = _BLAME * divide(blame, blame.sum()) + (1 - _BLAME) * states.weight / states.count

@@ -16,7 +16,7 @@ from orcaid_jax.core.policy import Actor, act_on_rows
 from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
-from orcaid_jax.numerics.moments import divide
+from orcaid_jax.numerics.moments import divide, extent
 from orcaid_jax.numerics.sampling import packed_rows, sample_rows
 
 # By default a student is scored on the episodes in which the teacher takes about this many steps.
@@ -28,6 +28,8 @@ _FREE_CHOICE_FACTOR, _HOST_FACTOR = 4, 2
 # Bounds a match that is to fill its sample where episodes end almost at once.
 _MAX_BATCHES = 256
 _SAMPLED_STATES = 8192
+# After a divergence, states count up to this share of a feature's range beyond the teacher's.
+_REACH = 0.5
 
 
 class Batching(NamedTuple):
@@ -66,14 +68,15 @@ class Visit(NamedTuple):
     batches: Int[Array, ""]  # that count
     steps: Int[Array, ""]
     ended_early: Bool[Array, ""]  # some episode did
-    status: Int[Array, ""]
+    diverged: Bool[Array, ""]  # the model led some episode to a NaN or an infinity
+    status: Int[Array, ""]  # of a fault that is not the model's
 
     @classmethod
     def empty(cls, batching: Batching, spec: Spec) -> "Visit":
         zero, states = jnp.int32(0), Dataset.empty(batching.states, spec)
         returns = jnp.zeros((batching.most_scored * batching.sets, batching.episodes), jnp.float32)
         origins = jnp.zeros(batching.states, jnp.int32)
-        return cls(states, origins, returns, returns > 0, zero, zero, zero > 0, zero)
+        return cls(states, origins, returns, returns > 0, zero, zero, zero > 0, zero > 0, zero)
 
     def mean(self, values: Float[Array, "batches E"]) -> Float[Array, ""]:
         """The mean over the episodes that count."""
@@ -87,13 +90,21 @@ class Visit(NamedTuple):
 
 
 def collect(
-    keys: PRNGKeyArray, matches: Match, env: Env, teacher: Actor, models: Fitted, batching: Batching
+    keys: PRNGKeyArray,
+    matches: Match,
+    env: Env,
+    teacher: Actor,
+    teacher_states: Dataset,
+    models: Fitted,
+    batching: Batching,
 ) -> Visit:
     """Play matches in turn, so that the simulator compiles once. Equal keys give equal starts."""
 
     def play(both: tuple[PRNGKeyArray, Match]) -> Visit:
         key, match = both
-        return _play(key, match, env, teacher, _take(models, match.slot), batching)
+        visit = _play(key, match, env, teacher, _take(models, match.slot), batching)
+        states, status = label(teacher, _before_divergence(visit, teacher_states), env.spec)
+        return visit._replace(states=states, status=first_failure(visit.status, status))
 
     if runs_on_device(env, teacher):
         return jax.lax.map(play, (keys, matches))
@@ -117,13 +128,21 @@ def _play(
         grows = (match.slot == 0) & nearer & (batch < batching.most_scored)
         visit = visit._replace(batches=jnp.where(grows, (batch + 1) * batching.sets, visit.batches))
         episodes = rollout(keys[1:], env, model, teacher, match.teacher_share)
-        return batch + 1, *_record(keys[0], visit, priorities, episodes, batch)
+        return batch + 1, *_record(keys[0], visit, priorities, episodes, batch, match)
 
     start = Visit.empty(batching, env.spec)._replace(batches=jnp.int32(match.batches))
     loop = jax.lax.while_loop if runs_on_device(env, teacher) else _while_on_host
-    _, visit, _ = loop(wanted, play, (jnp.int32(0), start, start.states.weight))
-    states, status = label(teacher, visit.states, env.spec)
-    return visit._replace(states=states, status=first_failure(visit.status, status))
+    return loop(wanted, play, (jnp.int32(0), start, start.states.weight))[1]
+
+
+@jax.jit
+def _before_divergence(visit: Visit, teacher_states: Dataset) -> Dataset:
+    """States near the teacher's show where a model went wrong. The later ones are garbage."""
+    (low, high), states = extent(teacher_states.obs, teacher_states.weight), visit.states
+    slack = _REACH * jnp.where(high > low, high - low, 1)
+    kept = ((states.obs >= low - slack) & (states.obs <= high + slack)).all(axis=1)
+    kept |= ~visit.diverged
+    return replace(states, obs=jnp.where(kept[:, None], states.obs, 0), weight=states.weight * kept)
 
 
 def label(teacher: Actor, rows: Dataset, spec: Spec) -> tuple[Dataset, Int[Array, ""]]:
@@ -146,7 +165,12 @@ def sample_states(key: PRNGKeyArray, episodes: Episodes, spec: Spec) -> Dataset:
 
 @jax.jit
 def _record(
-    key: PRNGKeyArray, visit: Visit, priorities: Float[Array, "N"], episodes: Episodes, batch: Array
+    key: PRNGKeyArray,
+    visit: Visit,
+    priorities: Float[Array, "N"],
+    episodes: Episodes,
+    batch: Array,
+    match: Match,
 ) -> tuple[Visit, Float[Array, "N"]]:
     """Reservoir sampling: each state draws a priority, and the highest stay. Padding has 0."""
     alive, room = episodes.alive, len(priorities)
@@ -157,6 +181,8 @@ def _record(
     rows, real = rows[:room], jnp.arange(room) < count
     obs = jnp.vstack([visit.states.obs, episodes.obs.reshape(alive.size, -1)])
     origins = batch * len(alive) + jnp.arange(alive.size, dtype=jnp.int32) // alive.shape[1]
+    # Even the teacher's NaN is the model's doing here, unless it recurs on the states that stay.
+    blamed = (match.teacher_share < 1) & ~jnp.isin(episodes.status, jnp.array([0, Status.MASK]))
     visit = Visit(
         replace(visit.states, obs=obs[rows], weight=jnp.float32(real)),
         jnp.append(visit.origins, origins)[rows],
@@ -165,7 +191,8 @@ def _record(
         visit.batches,
         visit.steps + alive.sum(dtype=jnp.int32),
         visit.ended_early | ~alive.all(),
-        episodes.status,
+        visit.diverged | blamed,
+        episodes.status * ~blamed,
     )
     return visit, priorities[rows] * real
 

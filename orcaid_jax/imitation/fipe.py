@@ -78,7 +78,9 @@ class Fipe(Dagger):
 
         entrants = take((history.policy, evidence.matches), slice(1, None))
         scores = jnp.append(jnp.float32(-jnp.inf), jax.lax.map(score, entrants))
-        gains = scores[number] > scores[memory.kept]
+        scores = jnp.where(history.played & ~jnp.isnan(scores), scores, -jnp.inf)
+        # Until a model gets through without diverging, the data must grow.
+        gains = (scores[number] > scores[memory.kept]) | ~history.played[memory.kept]
         kept = jnp.where(gains, number, memory.kept)
         ranking = compete(memory.ranking, number * gains, scores)
         _, lesson = super().plan(key, memory, evidence, student)
@@ -86,7 +88,8 @@ class Fipe(Dagger):
         return _Memory(kept, ranking), lesson._replace(data=data, start=kept)
 
     def choose(self, memory: _Memory, history: Round, student: Student) -> Int[Array, ""]:
-        return memory.ranking[0]
+        first = memory.ranking[0]  # diverged only if the whole library did
+        return jnp.where(history.played[first], first, super().choose(memory, history, student))
 
 
 def compete(

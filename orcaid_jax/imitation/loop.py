@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import from_first_device, spans_hosts
 from orcaid_jax.core.env import Env
-from orcaid_jax.core.errors import Interrupted, OrcaidError, first_failure
+from orcaid_jax.core.errors import Interrupted, OrcaidError, Status, failure, first_failure
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import is_traced, put, select, take, under_jit
@@ -130,8 +130,10 @@ def _round(problem: Problem, state: _State, number: Int[Array, ""]) -> _State:
     episode_key, round_key = jax.random.split(key)
     review_key, fit_key = jax.random.split(jax.random.fold_in(round_key, number))
     keys, matches = _matches(episode_key, review_key, method, state, number)
-    visits = collect(keys, matches, env, teacher, state.history.policy, problem.batching)
-    state, lesson = _review(review_key, student, method, state, visits, number)
+    visits = collect(
+        keys, matches, env, teacher, state.teacher.states, state.history.policy, problem.batching
+    )
+    state, lesson = _review(review_key, student, method, state, matches, visits, number)
     answers, status = lesson.queries, jnp.int32(0)
     if method.invents_states:
         answers, status = label(teacher, answers, env.spec)
@@ -163,6 +165,7 @@ def _review(
     student: Student,
     method: Method,
     state: _State,
+    matches: Match,
     visits: Visit,
     number: Int[Array, ""],
 ) -> tuple[_State, Lesson]:
@@ -179,8 +182,11 @@ def _review(
         rows=earlier.rows,
     )
     history = put(state.history, state.slot, select(state.finished, earlier, record))
+    # Only a model that played alone is surely to blame.
+    diverged = visits.diverged & (matches.teacher_share == 0)
+    history = history.forfeited(history.diverged.at[matches.slot].max(diverged))
 
-    others = take(visits, slice(1, None))
+    record, others = take(history, state.slot), take(visits, slice(1, None))
     evidence = Evidence(number, record, visit, others, state.data, history, teacher)
     memory, lesson = method.plan(plan_key, state.memory, evidence, student)
     status = first_failure(state.status, *visits.status)
@@ -222,7 +228,7 @@ def _update(
         ),
     )
     status = first_failure(status, entry.policy.status)
-    settled = history.replayed[leader] | (method.replays == 0)
+    settled = history.replayed[leader] | ~history.played[leader] | (method.replays == 0)
     finished = (stops & settled) | (status != 0)
     return state._replace(
         slot=slot,
@@ -238,15 +244,16 @@ def _update(
 def _conclude(student: Student, method: Method, state: _State) -> Run:
     history = state.history
     # If the replays ran out, the leader is unconfirmed and may only have been lucky.
-    confirmed = history._replace(played=history.replayed) if method.replays else history
+    confirmed = history._replace(played=history.played & history.replayed)
     leader = method.choose(state.memory, history, student)
-    stands = history.replayed[leader] | ~history.replayed.any()  # none is, after an interrupt
+    stands = history.replayed[leader] | ~confirmed.played.any()  # as after an interrupt
     if student.max_size is None:  # those before it failed for being smaller, so they are no safer
         stands |= history.keeps_return[leader] & history.keeps_fidelity[leader]
     chosen = jnp.where(stands, leader, method.choose(state.memory, confirmed, student))
     winner = take(history, chosen)
+    status = first_failure(state.status, failure(~winner.played, Status.DIVERGED))
     return Run(
-        policy=replace(winner.policy, status=state.status),
+        policy=replace(winner.policy, status=status),
         history=history,
         chosen=chosen,
         teacher_return=state.teacher.mean(state.teacher.returns),

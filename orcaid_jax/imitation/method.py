@@ -95,7 +95,8 @@ def check_collection(method: Method) -> None:
 
 
 def least(values: Float[Array, "I"], allowed: Bool[Array, "I"]) -> Int[Array, ""]:
-    return jnp.argmin(jnp.where(allowed, values, jnp.inf))
+    """An allowed place if there is any, although its value may be NaN or infinite."""
+    return jnp.argmin(jnp.where(allowed, jnp.fmin(values, jnp.finfo(jnp.float32).max), jnp.inf))
 
 
 class Extent(NamedTuple):

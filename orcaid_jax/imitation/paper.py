@@ -40,6 +40,7 @@ class _Kept(NamedTuple):
 
 class _Memory(NamedTuple):
     kept: _Kept
+    winner: Int[Array, ""]  # the last one kept that did not diverge
     depth: Int[Array, ""]
     retries: Int[Array, ""]  # made at this depth
     seen: Extent  # in the teacher's episodes
@@ -89,7 +90,7 @@ class Paper:
     def start(self, spec: Spec) -> _Memory:
         zero, zeros = jnp.int32(0), jnp.zeros(len(spec.features), jnp.float32)
         kept = _Kept(zero, jnp.float32(0), zero)
-        return _Memory(kept, zero, zero, Extent(zeros, zeros, zeros > 0))
+        return _Memory(kept, zero, zero, zero, Extent(zeros, zeros, zeros > 0))
 
     def matches(
         self, memory: _Memory, number: Int[Array, ""], all_sets: Int[Array, ""]
@@ -104,7 +105,8 @@ class Paper:
         seen = select(first, Extent.of(states, spec), memory.seen)
 
         no_worse = (memory.retries == 0) | (this.mean_return >= memory.kept.mean_return)
-        accepted = this.played & no_worse
+        accepted = ~first & no_worse
+        winner = jnp.where(accepted & this.played, number, memory.winner)
         kept = select(accepted, _Kept(number, this.mean_return, data.count), memory.kept)
         data = data.first(kept.rows)
 
@@ -121,10 +123,10 @@ class Paper:
 
         stage = Stage(depth - 1, jnp.minimum(depth, student.max_depth), student.max_size)
         lesson = Lesson(data, queries, kept.number, stage, depth > max(student.max_depth, 1))
-        return _Memory(kept, depth, jnp.where(retry, memory.retries + 1, 0), seen), lesson
+        return _Memory(kept, winner, depth, retry * (memory.retries + 1), seen), lesson
 
     def choose(self, memory: _Memory, history: Round, student: Student) -> Int[Array, ""]:
-        return memory.kept.number
+        return memory.winner
 
     def _resample(
         self,
