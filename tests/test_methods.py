@@ -162,8 +162,14 @@ def test_the_competition_on_a_worked_case():
     assert after([0, 0, 0], 1, {1: -5}) == [1, 0, 0]
     assert after([1, 0, 0], 2, {1: 3, 2: 3}) == [1, 2, 0]  # a draw swaps nothing
     assert after([1, 2, 0], 3, {1: 5, 2: 1, 3: 2}) == [1, 3, 2]
-    assert after([1, 3, 2], 4, {1: 5, 3: 1, 2: 4, 4: 2}) == [1, 2, 3]  # 4 is last, and goes
-    assert after([1, 2, 3], 5, {1: 1, 2: 2, 3: 3, 5: 9}) == [5, 1, 2]  # the others keep their order
+    assert after([1, 3, 2], 4, {1: 5, 3: 1, 2: 4, 4: 2}) == [
+        1,
+        2,
+        4,
+    ]  # the worst goes, not the last
+    assert after([1, 2, 3], 5, {1: 1, 2: 2, 3: 3, 5: 9}) == [5, 2, 3]
+    assert after([1, 2, 3], 5, {1: 2, 2: 3, 3: 1, 5: 9}) == [5, 1, 2]  # the others keep their order
+    assert after([1, 2, 3], 5, {1: 2, 2: 2, 3: 2, 5: 2}) == [1, 2, 3]
     assert after([5, 1, 2], 0, {5: 1, 1: 0, 2: 4}) == [2, 5, 1]  # with no newcomer, none goes
 
 

@@ -95,7 +95,7 @@ class Fipe(Dagger):
 def compete(
     ranking: Int[Array, "library"], newcomer: Int[Array, ""], scores: Float[Array, "I"]
 ) -> Int[Array, "library"]:
-    """The newcomer joins at the back, each model passes a worse neighbour, and the last goes.
+    """The newcomer joins at the back, each model passes a worse neighbour, and the worst goes.
 
     The turns run from the back, so that a late model can still reach the front.
     """
@@ -105,4 +105,6 @@ def compete(
         return jnp.where(passes, behind, ahead), jnp.where(passes, ahead, behind)
 
     first, others = jax.lax.scan(meet, newcomer, ranking, reverse=True)
-    return jnp.append(first, others[:-1])
+    ranked = jnp.append(first, others)
+    worst = len(ranking) - jnp.argmin(scores[ranked][::-1])  # of equals, the one further back
+    return jnp.where(jnp.arange(len(ranking)) < worst, ranked[:-1], ranked[1:])
