@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from orcaid_jax.core.atomic import check_writable, write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.run import Run
-from orcaid_jax.io.atomic import check_writable, write_bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,36 +1,5 @@
 """Writing a file so that a failure or an interrupt leaves the old one whole."""
 
-import os
-import shutil
-import uuid
-from pathlib import Path
+from orcaid_jax.core.atomic import check_writable, write_bytes
 
-from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.files import PathLike
-
-
-def check_writable(path: PathLike) -> Path:
-    """The file that `path` names. Call this before long work whose result goes there."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise OrcaidError(f"cannot write {path}: it is a folder or a device, not a file")
-    if not target.parent.is_dir():
-        raise OrcaidError(f"cannot write {path}: there is no folder {target.parent}")
-    if not all(os.access(place, os.W_OK) for place in (target.parent, target) if place.exists()):
-        raise OrcaidError(f"cannot write {path}: permission denied")
-    return target
-
-
-def write_bytes(path: PathLike, content: bytes) -> None:
-    target = check_writable(path)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+__all__ = ["check_writable", "write_bytes"]
