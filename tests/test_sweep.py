@@ -140,7 +140,7 @@ def test_a_stopped_run_keeps_its_best_model_and_resumes_only_as_itself(tmp_path,
     assert progress.call_args_list[0].args[0] == 3
     assert_same(resumed, run(progress=mock.Mock()))
 
-    for file in tmp_path.rglob("*.ocdbt"):
+    for file in tmp_path.rglob("*.npz"):
         file.write_bytes(b"")
     with pytest.raises(ox.OrcaidError, match=r"damaged.*delete"):
         run(checkpoint=tmp_path)

@@ -17,7 +17,7 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.explain.plot import plot_format
-from orcaid_jax.imitation.checkpoints import discard_latest
+from orcaid_jax.imitation.checkpoints import TemporaryFolder
 from orcaid_jax.imitation.method import Method
 from orcaid_jax.rules.simplify import finished
 
@@ -65,7 +65,7 @@ def _distill(
     method: Method,
 ) -> tuple[ox.Run, ox.Report]:
     key = jax.random.key(options.seed)
-    folder = options.checkpoint or (options.out and f"{options.out}.checkpoint")
+    folder = options.checkpoint or (options.out and TemporaryFolder(f"{options.out}.checkpoint"))
     try:
         with progress_bar("distilling", "round") as progress:
             run = ox.distill(
@@ -79,12 +79,12 @@ def _distill(
                 file=sys.stderr,
             )
         raise
-    temporary = folder and not options.checkpoint
+    temporary = isinstance(folder, TemporaryFolder)
     if temporary and run.status:  # it could only fail again
-        discard_latest(folder)
+        folder.discard()
     rules = publish(run.policy, options.out)
     if temporary:
-        discard_latest(folder)
+        folder.discard()
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     print(report, flush=True)
     return run, report
@@ -154,9 +154,11 @@ def chosen_student(oblique: ox.ObliqueTree, options: Namespace) -> Student:
 
 def publish(model: Model, out: str | None) -> Model:
     rules = ox.simplify(model) if isinstance(model, Tree) else finished(model)
-    if out is not None:
-        ox.save(rules, out)
-    print(rules, _size(rules), sep="\n\n", flush=True)
+    try:
+        if out is not None:
+            ox.save(rules, out)
+    finally:  # on a full disk, this is the only copy
+        print(rules, _size(rules), sep="\n\n", flush=True)
     return rules
 
 

@@ -1,9 +1,12 @@
-"""Numbered states of a long run, kept by Orbax under a name that only the same run has."""
+"""States of a long run, kept under a name that only the same run has."""
 
+import contextlib
 import hashlib
-import re
+import io
+import os
 import shutil
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from orcaid_jax.core.atomic import check_writable, write_bytes
 from orcaid_jax.core.devices import as_numpy
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
@@ -20,7 +24,8 @@ from orcaid_jax.core.policy import Actor, TracedPolicy, fingerprint, leaf_bytes
 from orcaid_jax.core.pytree import T
 from orcaid_jax.envs.rollout import rollout, runs_on_device
 
-_NAME = re.compile(r"run-[0-9a-f]{16}")
+# Another run that finishes can remove a draft, the run's folder and the one above, each in turn.
+_TRIES = 4
 
 
 def run_name(env: Env, teachers: list[Actor], settings: Any) -> str:
@@ -45,69 +50,79 @@ def run_name(env: Env, teachers: list[Actor], settings: Any) -> str:
     return f"run-{digest.hexdigest()[:16]}"
 
 
+@dataclass
+class TemporaryFolder:
+    """A checkpoint folder that a run cleans up after itself. Other runs may be using it too."""
+
+    path: str
+    own: Path | None = None  # the run's own part, once it has one
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def discard(self) -> None:
+        if self.own is not None:
+            shutil.rmtree(self.own, ignore_errors=True)
+        with contextlib.suppress(OSError):  # it holds something else
+            Path(self.path).rmdir()
+
+
 class Checkpoints:
-    """Where several processes share a run, all read, and the first one writes."""
+    """Each is one .npz file of a pytree's arrays, which is replaced whole or not at all.
+
+    Where several processes share a run, all read, and the first one writes.
+    """
 
     def __init__(self, folder: PathLike, name: str, shared: bool) -> None:
-        import orbax.checkpoint as ocp  # slow to import
-
-        if "://" in str(folder):
+        if "://" in os.fspath(folder):
             raise OrcaidError(f"checkpoints go in a folder, not at {folder}; mount it as one")
-        self.folder = Path(folder).resolve() / name
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self.folder.touch()
-        except OSError as error:
-            raise OrcaidError(f"cannot keep checkpoints in {folder}: {error.strerror}") from error
-        process = jax.process_index()
-        alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-        self.orbax = ocp.Checkpointer(handler, multiprocessing_options=alone)
-        self.shared, self.writes = shared, not shared or process == 0
-        # One that was cut short has a suffix.
-        self.steps = sorted(
-            int(path.name) for path in self.folder.iterdir() if path.name.isdecimal()
-        )
-        if shared:
-            seen = multihost_utils.process_allgather(np.int32(max(self.steps, default=0)))
-            if seen.min() != seen.max():
-                raise OrcaidError(
-                    f"the checkpoint folder {folder} must be one that all hosts share"
-                )
+        self.folder, self.shared = Path(folder).resolve() / name, shared
+        if isinstance(folder, TemporaryFolder):
+            folder.own = self.folder
+        self._in_folder(lambda: check_writable(self._path(0)))
 
-    def save(self, step: int, state: Any, *, drop_earlier: bool = False) -> None:
-        """Earlier ones go only once this one is whole."""
-        # As one array: Orbax is slow for each, and refuses empty ones.
-        packed = b"".join(map(leaf_bytes, jax.tree.leaves(as_numpy(state))))
-        if self.writes:
-            self.orbax.save(
-                self.folder / str(step), {"state": np.frombuffer(packed, np.uint8)}, force=True
-            )
-            for old in self.steps if drop_earlier else ():
-                shutil.rmtree(self.folder / str(old))
-        self.steps = [step] if drop_earlier else [*self.steps, step]
+    def save(self, number: int, state: Any) -> None:
+        content = io.BytesIO()
+        np.savez(content, *jax.tree.leaves(as_numpy(state)))
+        self._in_folder(lambda: write_bytes(self._path(number), content.getvalue()))
 
-    def restore(self, step: int, like: T) -> T:
-        """`like` gives the shapes."""
-        leaves, structure = jax.tree.flatten(like)
-        *cuts, size = np.cumsum([leaf.size * leaf.dtype.itemsize for leaf in leaves])
+    def load(self, number: int, like: T) -> T | None:
+        """None if there is none. `like` gives the structure."""
         try:
-            packed = self.orbax.restore(
-                self.folder / str(step), {"state": np.zeros(size, np.uint8)}
-            )
-        except Exception as error:  # Orbax and TensorStore fail in many ways
+            with self._path(number).open("rb") as file, np.load(file) as arrays:
+                state = jax.tree.unflatten(jax.tree.structure(like), list(arrays.values()))
+        except FileNotFoundError:
+            state = None
+        except Exception as error:  # zipfile and NumPy fail in many ways
             cause = f"the checkpoint is damaged ({type(error).__name__})"
             raise OrcaidError(f"{cause}; delete {self.folder} to start again") from error
-        pieces = zip(np.split(packed["state"], cuts), leaves, strict=True)
-        return jax.tree.unflatten(
-            structure, [x.copy().view(leaf.dtype).reshape(leaf.shape) for x, leaf in pieces]
-        )
+        if self._on_any_host(state is None) and self._on_any_host(state is not None):
+            raise OrcaidError(
+                f"the checkpoint folder {self.folder.parent} must be one that all hosts share"
+            )
+        return state
 
+    def _path(self, number: int) -> Path:
+        return self.folder / f"{number}.npz"
 
-def discard_latest(folder: PathLike) -> None:
-    """Remove the checkpoint that was last in use, and the folder unless it holds anything else."""
-    folder = Path(folder)
-    runs = (path for path in folder.iterdir() if _NAME.fullmatch(path.name))
-    shutil.rmtree(max(runs, key=lambda path: path.stat().st_mtime_ns))
-    if not any(folder.iterdir()):
-        folder.rmdir()
+    def _in_folder(self, write: Callable[[], object]) -> None:
+        """If the first host fails, all do: the others would wait for it for ever."""
+        cause = None
+        for _ in range(0 if self.shared and jax.process_index() else _TRIES):
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                write()
+            except (OSError, OrcaidError) as error:
+                cause = getattr(error.__cause__ or error, "strerror", error)
+            else:
+                cause = None
+                break
+        if self._on_any_host(cause is not None):
+            raise OrcaidError(
+                f"cannot keep a checkpoint in {self.folder.parent}: "
+                f"{cause or 'the first host failed'}. Any earlier one is whole, so fix that and "
+                "run again to go on, or name another checkpoint folder"
+            )
+
+    def _on_any_host(self, flag: bool) -> bool:
+        return bool(multihost_utils.process_allgather(flag).any()) if self.shared else flag

@@ -76,8 +76,8 @@ def run_loop(
         store = Checkpoints(
             checkpoint, run_name(env, [teacher], (key, student, method)), spans_hosts()
         )
-        if store.steps:
-            done, state = store.steps[-1], store.restore(store.steps[-1], state)
+        saved, state = store.load(0, (done, state)) or (done, state)
+        done = int(saved)
     play, total = _compiled_round if on_device else _round, _most_rounds(student, method)
     report = progress or ignore_progress
     try:
@@ -85,7 +85,7 @@ def run_loop(
             report(done, total)
             state, done = jax.block_until_ready(play(problem, state, jnp.int32(done))), done + 1
             if store is not None:
-                store.save(done, state, drop_earlier=True)
+                store.save(0, (done, state))
     except KeyboardInterrupt:
         if state.history.played.any():
             raise Interrupted(_conclude(student, method, state)) from None

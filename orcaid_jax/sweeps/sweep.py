@@ -1,7 +1,7 @@
 """Seeds, settings and teachers in one compiled program, on all devices."""
 
 import dataclasses
-import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -123,7 +123,7 @@ def sweep(
     if checkpoint is not None:
         name = run_name(env, teachers, (cases, common.student, common.method))
         store = Checkpoints(checkpoint, name, mesh.is_multi_process)
-        finished = _restored(store, run_shapes(common.problem(take(cases, 0))))
+        finished = list(_restored(store, run_shapes(common.problem(take(cases, 0)))))
     done, report = (
         sum(len(part.chosen) for part in finished),
         progress or ignore_progress,
@@ -132,9 +132,9 @@ def sweep(
         report(done, len(cases.seed))
         for part in parts(common, cases, mesh, batch, done):
             finished.append(part)
-            done += len(part.chosen)
             if store is not None:
                 store.save(done, part)
+            done += len(part.chosen)
             report(done, len(cases.seed))
     except KeyboardInterrupt:
         if finished:
@@ -143,16 +143,12 @@ def sweep(
     return _joined(finished, cases)
 
 
-def _restored(store: Checkpoints, shapes: Run) -> list[Run]:
-    """A part's number is the count of runs up to its end."""
-
-    def part(start: int, end: int) -> Run:
-        like = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((end - start, *x.shape), x.dtype), shapes
-        )
-        return store.restore(end, like)
-
-    return list(itertools.starmap(part, itertools.pairwise([0, *store.steps])))
+def _restored(store: Checkpoints, like: Run) -> Iterator[Run]:
+    """A part's number is the count of runs before it, so sweeps with other batches may mix."""
+    done = 0
+    while (part := store.load(done, like)) is not None:
+        yield part
+        done += len(part.chosen)
 
 
 def _joined(finished: list[Run], cases: Case) -> Sweep:
