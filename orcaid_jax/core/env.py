@@ -1,6 +1,7 @@
 """The one interface that every simulator stands behind."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
@@ -29,6 +30,7 @@ class Env(ABC):
     horizon: int = static()  # episodes are truncated after this many steps
     task: str | None = static()  # which well-known task this is, if any
     layout: Layout | None = static()  # None if the observation is one array of numbers
+    repeats: bool = static(default=True, kw_only=True)  # the same key gives the same episode
 
     def flatten(self, xp: Any, obs: Any) -> Any:
         """The simulator's own observation as features. `xp` is NumPy or jax.numpy."""
@@ -48,6 +50,14 @@ class Env(ABC):
 
     def won(self, state: Any) -> Bool[ArrayLike, ""]:
         return False
+
+    def check(self) -> None:
+        """Refuse a simulator that is known to change as it is played."""
+        return
+
+    def watch(self) -> Callable[[], bool]:
+        """A check for later: whether the task still repeats its episodes. It warns if not."""
+        return lambda: self.repeats
 
     @abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[ArrayLike, "*M F"]]:

@@ -1,6 +1,8 @@
 """Scoring a policy on fresh episodes, beside its teacher."""
 
 import functools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure, raise_on
 from orcaid_jax.core.policy import Actor, Policy, act_on_rows
-from orcaid_jax.core.pytree import is_traced
+from orcaid_jax.core.pytree import T, is_traced
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs import make
@@ -23,6 +25,7 @@ from orcaid_jax.teachers.doubts import warn_if_far_below
 
 _MAX_EPISODES = 100_000
 _BATCH_STEPS = 128_000
+UNPAIRED_TURNS = 16  # batches, where a task may be drifting
 # Sets these start states apart from those of a distillation with the same key.
 _EVALUATION_STREAM = 0xE7A1
 
@@ -43,7 +46,7 @@ def evaluate(
     teacher: Policy | None = None,
     episodes: int = 100,
 ) -> Report:
-    """Play `episodes` fresh episodes. With a teacher, play it from the same starts, and compare.
+    """Play `episodes` fresh episodes. With a teacher, play it from the same seeds, and compare.
 
     Args:
         key: Picks the start states.
@@ -61,20 +64,44 @@ def evaluate(
     if is_traced((key, actor, other)) and not runs_on_device(env, actor, other):
         raise OrcaidError("evaluate needs a JAX environment and policies to run under jit or vmap")
 
-    # Equal batches share one compiled program.
-    batches = -(-episodes // max(_BATCH_STEPS // (env.horizon * env.agents), 1))
-    numbers = np.arange(batches * -(-episodes // batches), dtype=np.uint32).reshape(batches, -1)
-    outcomes = [
-        [_play(_keys(key, batch), env, actor, other, teacher_share) for batch in numbers]
-        for teacher_share in ([0.0] if other is None else [0.0, 1.0])
-    ]
-    report = _summarise(outcomes, episodes, env.spec.discrete, env.has_wins)
+    still_repeats = env.watch()
+    report = _compared(key, env, actor, other, episodes)
+    if env.repeats and not still_repeats():
+        report = _compared(key, replace(env, repeats=False), actor, other, episodes)
     if not is_traced(report):
         raise_on(report.status)
         warn_if_far_below(given, report.mean_return, episodes)
         if report.teacher_return is not None:
             warn_if_far_below(given_teacher, report.teacher_return, episodes)
     return report
+
+
+def in_turns(batches: Iterable[Any], players: list[Callable[[Any], T]]) -> list[list[T]]:
+    """Each player's result on each batch. The order is ABBA, so that drift favours neither."""
+    results: list[list[T]] = [[] for _ in players]
+    turns = list(zip(players, results, strict=True))
+    for batch in batches:
+        for player, own in turns:
+            own.append(player(batch))
+        turns.reverse()
+    return results
+
+
+def _compared(
+    key: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, episodes: int
+) -> Report:
+    # Equal batches share one compiled program.
+    batches = -(-episodes // max(_BATCH_STEPS // (env.horizon * env.agents), 1))
+    batches = max(batches, 1 if env.repeats else min(episodes, UNPAIRED_TURNS))
+    size = -(-episodes // batches)
+    numbers = np.arange(-(-episodes // size) * size, dtype=np.uint32).reshape(-1, size)
+    players: list[Callable[[Any], _Outcome]] = [
+        functools.partial(_play, env=env, policy=policy, teacher=teacher, teacher_share=share)
+        for share in ([0.0] if teacher is None else [0.0, 1.0])
+    ]
+    outcomes = in_turns((_keys(key, batch) for batch in numbers), players)
+    report = _summarise(outcomes, episodes, env.spec.discrete, env.has_wins)
+    return replace(report, paired=env.repeats)
 
 
 @jax.jit

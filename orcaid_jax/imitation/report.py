@@ -1,12 +1,13 @@
 """The figures of an evaluation."""
 
+import math
 from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.core.errors import raise_on
-from orcaid_jax.core.pytree import pytree
+from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.numerics.statistics import Interval, interval
 
 
@@ -16,7 +17,7 @@ class Report:
 
     Attributes:
         returns: The policy's return in each episode.
-        teacher_returns: The teacher's, from the same start states. None without a teacher.
+        teacher_returns: The teacher's, from the same seeds. None without a teacher.
         error_on_teacher_states: The mean squared action error, with actions scaled to [-1, 1].
             For discrete actions, the share of decisions that differ from the teacher's.
         error_on_own_states: The same, on the states that the policy itself visits.
@@ -25,6 +26,8 @@ class Report:
         teacher_wins: The same for the teacher.
         agreements: For discrete actions, the share of the policy's decisions in each of its
             episodes that were the teacher's too.
+        paired: Whether the same seed gave both the same start and noise. If the task does not
+            repeat from its seed, comparisons treat their episodes as independent.
     """
 
     returns: Float[Array, "E"]
@@ -35,6 +38,7 @@ class Report:
     wins: Bool[Array, "E"] | None = None
     teacher_wins: Bool[Array, "E"] | None = None
     agreements: Float[Array, "E"] | None = None
+    paired: bool = static(default=True)
 
     @property
     def mean_return(self) -> float:
@@ -91,6 +95,7 @@ class Report:
                 figures[f"{name}_interval"] = ends and (max(ends[0], 0.0), min(ends[1], 1.0))
         ratio, ends = self._ratio()
         return figures | {
+            "paired": self.paired,
             "teacher_return": self.teacher_return,
             "teacher_return_interval": interval(teacher),
             "return_ratio": ratio,
@@ -111,6 +116,8 @@ class Report:
 
         lines = {"episodes": str(figures["episodes"]), "return": with_interval("return", ".5g")}
         if self.teacher_returns is not None:
+            if not self.paired:
+                lines["episodes"] += ", not paired: the task does not repeat from its seed"
             lines["teacher's return"] = with_interval("teacher_return", ".5g")
             lines["return ratio"] = with_interval("return_ratio", ".1%")
         shares = {"win rate": "win_rate", "teacher's wins": "teacher_win_rate"}
@@ -140,8 +147,18 @@ class Report:
             return None, None
         top, bottom = (own, teacher) if teacher.mean() > 0 else (teacher, own)
         ratio = top.mean() / bottom.mean()
-        # The delta method, on paired episodes.
-        return float(ratio), interval(ratio + (top - ratio * bottom) / bottom.mean())
+        # The delta method.
+        top, bottom = ratio + top / bottom.mean(), ratio * bottom / bottom.mean()
+        return float(ratio), gain_interval(top, bottom, self.paired)
+
+
+def gain_interval(new: Float[np.ndarray, "E"], old: Float[Any, "*E"], paired: bool) -> Interval:
+    """For the difference of the means. Unless episodes are paired, the variances add."""
+    if paired or len(new) < 2:
+        return interval(new - old)
+    radii = (np.ptp(np.array(interval(returns))) / 2 for returns in (new, old))
+    gain, radius = float(new.mean() - old.mean()), math.hypot(*radii)
+    return gain - radius, gain + radius
 
 
 def _kept(returns: np.ndarray, teacher: float) -> np.ndarray:
