@@ -1,4 +1,6 @@
-"""Candidates that override the teacher, played from the same starts as the teacher."""
+"""Candidates that override the teacher, played from the same seeds as the teacher."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ from orcaid_jax.core.policy import Actor, HostPolicy, as_policy
 from orcaid_jax.core.pytree import stack
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.imitation.loop import Progress
+from orcaid_jax.imitation.report import gain_interval
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 
@@ -39,6 +42,12 @@ def enough_episodes(key: PRNGKeyArray, env: Env, teacher: Actor, least: int, pla
     ):
         episodes *= 2
     return episodes
+
+
+def confirmed(new: Float[np.ndarray, "E"], old: Float[Any, "*E"] = 0, paired: bool = True) -> bool:
+    """Whether all of the 95% interval of the gain in return lies above 0."""
+    ends = gain_interval(new, old, paired)
+    return ends is not None and ends[0] > 0
 
 
 def play(

@@ -1,10 +1,12 @@
 """Evolution strategies on the return of finished rules. The paper has no such step."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -14,7 +16,9 @@ from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.imitation.collect import label, sample_states
+from orcaid_jax.imitation.evaluation import UNPAIRED_TURNS, in_turns
 from orcaid_jax.imitation.loop import Progress, ignore_progress
+from orcaid_jax.improvement.contest import confirmed
 from orcaid_jax.improvement.nudging import Frame, Nudge
 from orcaid_jax.numerics.decimals import tidy
 from orcaid_jax.numerics.moments import divide
@@ -90,11 +94,12 @@ def _trial_episodes(env: Env) -> int:
 
 
 def _gains(key: PRNGKeyArray, env: Env, new: RuleSet, old: RuleSet) -> bool:
-    """Whether the return rises by two standard errors, on episodes that picked no winner."""
+    """Whether the return rises beyond chance, on episodes that picked no winner."""
     keys = jax.random.split(key, _PROOF_TRIALS * _trial_episodes(env))
-    batches = keys.reshape(_PROOF_TRIALS // _FINAL_TRIALS, -1)
-    gains = jnp.concatenate([returns_of(b, env, new) - returns_of(b, env, old) for b in batches])
-    return bool(gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5)
+    batches = keys.reshape(_PROOF_TRIALS // _FINAL_TRIALS if env.repeats else UNPAIRED_TURNS, -1)
+    played = in_turns(batches, [partial(returns_of, env=env, policy=each) for each in (new, old)])
+    after, before = returns = np.array(played, float).reshape(2, -1)
+    return bool(np.isfinite(returns).all()) and confirmed(after, before, env.repeats)
 
 
 def _strategy(search: _Search) -> Any:

@@ -1,7 +1,7 @@
 """Fine-tuning, with a report of what it gained and what it cost."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -28,7 +28,7 @@ _SEARCH_STREAM = 0xF17E
 
 @dataclass(frozen=True)
 class Tuned:
-    """What `finetune` returns. Both reports are on the same episodes, which chose nothing.
+    """What `finetune` returns. Both reports are on the same seeds, which chose nothing.
 
     Attributes:
         rules: The tuned rules, or the given ones if nothing better was found.
@@ -90,7 +90,12 @@ def finetune(
     bound = None if max_error_rise is None else as_scalar("max_error_rise", max_error_rise)
 
     before = evaluate(key, env, rules, teacher=teacher, episodes=episodes)
+    env = replace(env, repeats=before.paired)
+    still_repeats = env.watch()
     checked = None if teacher is None else adopt(teacher, env, "teacher")
     search_key = jax.random.fold_in(key, _SEARCH_STREAM)
     tuned = evolve_return(search_key, env, rules, checked, bound, generations, population, progress)
+    env = replace(env, repeats=still_repeats())
+    if not env.repeats:  # drift during the search must not pass for a gain
+        before = evaluate(key, env, rules, teacher=teacher, episodes=episodes)
     return Tuned(tuned, before, evaluate(key, env, tuned, teacher=teacher, episodes=episodes))

@@ -20,10 +20,10 @@ from orcaid_jax.envs.rollout import rollout
 from orcaid_jax.imitation.collect import sample_states
 from orcaid_jax.imitation.evaluation import check_fit, evaluate
 from orcaid_jax.imitation.loop import Progress, ignore_progress
-from orcaid_jax.imitation.report import Report
-from orcaid_jax.improvement.contest import enough_episodes, play
+from orcaid_jax.imitation.report import Report, gain_interval
+from orcaid_jax.improvement.contest import confirmed, enough_episodes, play
 from orcaid_jax.improvement.mirrors import Head, Mirror, Wishes, mirrored, trimmed
-from orcaid_jax.numerics.statistics import dunnett, interval
+from orcaid_jax.numerics.statistics import dunnett
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
@@ -75,10 +75,11 @@ class Improvement:
             lines.append(f"  {gain:+10.4g} {p_value:7.4f}  {mirror.described(spec)}")
         if self.report is None:
             return "\n".join([*lines, "", "No weakness found: no gain is beyond chance."])
-        gains = _gains(self.report)
-        low, high = interval(gains) or (np.nan, np.nan)
+        own, teachers, paired = _sides(self.report)
+        gain = own.mean() - teachers.mean()
+        low, high = gain_interval(own, teachers, paired) or (np.nan, np.nan)
         lines += ["", "The first, on fresh episodes", *str(self.report).splitlines()[:4]]
-        lines += [f"{'gain':<18}{gains.mean():.4g}  (95% interval {low:.4g} to {high:.4g})", ""]
+        lines += [f"{'gain':<18}{gain:.4g}  (95% interval {low:.4g} to {high:.4g})", ""]
         if self.policy is None:
             return "\n".join([*lines, "No weakness found: the gain was not confirmed."])
         lines.append("The teacher is weak in the following states, and does better by these rules:")
@@ -116,7 +117,7 @@ def improve(
         actions: Those that "flip" reverses or, if they are discrete, swaps in pairs.
         centre: By name, the value about which a feature or action is mirrored. By default 0.
         candidates: The most mirrors to try. By default 50, and up to 200 if episodes are short.
-        episodes: How many each plays, from the teacher's starts. By default 64, and up to 512
+        episodes: How many each plays, from the teacher's seeds. By default 64, and up to 512
             if episodes are short or their returns vary much.
         progress: Called with (candidates done, candidates in all).
     """
@@ -155,7 +156,7 @@ def improve(
         return Improvement(None, ranked, None, rules)
     policy = Override(trimmed(entrants[ranked[0].mirror]), actor, spec=rules.spec)
     fresh = evaluate(key, env, policy, teacher=teacher, episodes=_CONFIRMING * episodes)
-    return Improvement(policy if confirmed(_gains(fresh)) else None, ranked, fresh, rules)
+    return Improvement(policy if confirmed(*_sides(fresh)) else None, ranked, fresh, rules)
 
 
 def rank(
@@ -173,10 +174,6 @@ def rank(
     ]
 
 
-def confirmed(gains: Float[np.ndarray, "E"]) -> bool:
-    ends = interval(gains)
-    return ends is not None and ends[0] > 0
-
-
-def _gains(report: Report) -> Float[np.ndarray, "E"]:
-    return np.asarray(report.returns, float) - np.asarray(report.teacher_returns, float)
+def _sides(report: Report) -> tuple[Float[np.ndarray, "E"], Float[np.ndarray, "E"], bool]:
+    own, teachers = np.array([report.returns, report.teacher_returns], float)
+    return own, teachers, report.paired
