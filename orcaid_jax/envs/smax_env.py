@@ -14,6 +14,7 @@ from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec, choices, variables
+from orcaid_jax.envs.failures import reported
 from orcaid_jax.envs.tasks import within_limit
 
 _MOVES = "north", "east", "south", "west", "stop"
@@ -41,11 +42,13 @@ class SmaxEnv(Env):
     def agents(self) -> int:
         return self.simulator.num_allies
 
+    @reported("reset")
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "M F"]]:
         key, reset_key = jax.random.split(key)
         obs, state = self.simulator.reset(reset_key)
         return (key, state), self._rows(obs, state)
 
+    @reported("step")
     def step(self, state: Any, action: Int[ArrayLike, "M"]) -> Step:
         key, step_key = jax.random.split(state[0])
         actions = dict(zip(self.simulator.agents, jnp.ravel(action), strict=True))

@@ -1,0 +1,77 @@
+"""One line for an exception from the user's simulator, and for a kind that cannot be played."""
+
+import contextlib
+import sysconfig
+import textwrap
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from orcaid_jax.core.errors import OrcaidError
+
+OLD_API = (
+    "the environment has the old gym API; port it to gymnasium.Env, whose reset(seed=) returns "
+    "(obs, info) and whose step returns five values, or wrap it with shimmy"
+)
+_UNTRACEABLE = (
+    "JAX traces a gymnax or brax task, so use jax.numpy and jnp.where in place of NumPy and `if`, "
+    "or write it as a Gymnasium task"
+)
+_LIBRARIES = (
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+    "<frozen",
+)
+_LONGEST_CAUSE = 300
+
+
+class SimulatorFailed(OrcaidError):
+    """Its cause is the simulator's own exception."""
+
+
+def batched(what: str, remedy: str) -> OrcaidError:
+    return OrcaidError(
+        f"the environment is batched ({what}), and episodes are batched here; "
+        f"pass a single environment: {remedy}"
+    )
+
+
+def check_one_reward(reward: Any) -> None:
+    if (count := np.size(reward)) != 1:
+        raise batched(f"a step gives {count} rewards", "one that gives one number as its reward")
+
+
+@contextlib.contextmanager
+def users_code(failure: str, remedy: str) -> Iterator[None]:
+    """Ctrl-C passes, since it is no `Exception`."""
+    try:
+        yield
+    except OrcaidError:
+        raise
+    except Exception as error:
+        if "values to unpack (expected 5, got 4)" in str(error):  # in a Gymnasium wrapper too
+            raise OrcaidError(OLD_API) from error
+        if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+            remedy = _UNTRACEABLE
+        raise SimulatorFailed(f"{failure} ({_cause(error)}); {remedy}") from error
+
+
+def reported(method: str) -> Any:
+    """A decorator or context for a simulator's `reset` or `step`."""
+    remedy = {
+        "reset": "make it start an episode from any seed",
+        "step": "make it take every action in its space, and end the episode if it cannot go on",
+    }[method]
+    return users_code(f"the environment's {method} failed", remedy)
+
+
+def _cause(error: Exception) -> str:
+    """With the user's own line, since the command prints no traceback."""
+    text = textwrap.shorten(f"{type(error).__name__}: {error}", _LONGEST_CAUSE, placeholder=" ...")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    return f"{text}, at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else text
