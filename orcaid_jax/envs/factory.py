@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import pkgutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +15,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec, variables
+from orcaid_jax.envs.failures import OLD_API, batched, users_code
 from orcaid_jax.envs.tasks import within_limit
 
 # Each adapter, by the package that its simulators come from.
@@ -24,9 +25,13 @@ _NAMING = (
     "start it with its library, as in gymnax:Pendulum-v1, brax:hopper, gymnasium:Hopper-v4 or "
     "smax:3m, or give module:factory, as in tank:make for the function make in tank.py"
 )
+_CHECK = "check its code and its arguments"
+_UNBATCH = (
+    "one of its copies, such as envs[0], or the factory that makes them as module:factory. "
+    "The statistics of a VecNormalize go to the teacher, as its normalizer"
+)
 
 
-@jax.ensure_compile_time_eval()  # a simulator built under `jit` would otherwise hold tracers
 def make(
     source: Any,
     *,
@@ -50,28 +55,35 @@ def make(
         exclude: The names of features that the rules may not use. The teacher still sees them.
         horizon: The most steps in an episode. By default, the task's own limit.
         arguments: More `options`, for those that share a name with an argument above.
-        **options: With a name: gymnax parameters, or arguments of the task or the factory.
+        **options: With a name: arguments of the task or the factory, or gymnax parameters.
     """
     if horizon is not None:
         check_count("horizon", horizon, 1, MAX_HORIZON)
-    options |= arguments or {}
+    # Standard output is for results.
+    with contextlib.redirect_stdout(sys.stderr), users_code("cannot make the environment", _CHECK):
+        env = _from_source(source, horizon, {**options, **(arguments or {})})
+    check_count("the environment's horizon", env.horizon, 1, MAX_HORIZON)
+    spec = _renamed(env.spec, feature_names, action_names, binary)
+    env = dataclasses.replace(env, spec=spec if exclude is None else _excluding(spec, exclude))
+    env.check()
+    return env
+
+
+@jax.ensure_compile_time_eval()  # a simulator built under `jit` would otherwise hold tracers
+def _from_source(source: Any, horizon: int | None, options: dict[str, Any]) -> Env:
     if isinstance(source, str):
         library, _, name = source.partition(":")
         if not name:
             raise OrcaidError(f"cannot read the environment name {source!r}; {_NAMING}")
         if library in _LIBRARIES.values():
-            env = _adapter(library).from_name(name, horizon, options)
-        else:
-            env = _from_factory(source, horizon, options)
-    elif options:
+            return _adapter(library).from_name(name, horizon, options)
+        return _from_factory(source, horizon, options)
+    if options:
         raise OrcaidError(f"{next(iter(options))}= needs an environment name, not an object")
-    elif isinstance(source, Env):
-        env = dataclasses.replace(source, horizon=within_limit(horizon, source.horizon))
-    else:
-        env = _adapter(_library_of(source)).from_object(source, horizon)
-    check_count("the environment's horizon", env.horizon, 1, MAX_HORIZON)
-    spec = _renamed(env.spec, feature_names, action_names, binary)
-    return dataclasses.replace(env, spec=spec if exclude is None else _excluding(spec, exclude))
+    if isinstance(source, Env):
+        return dataclasses.replace(source, horizon=within_limit(horizon, source.horizon))
+    source = _as_gymnax(source)
+    return _adapter(_library_of(source)).from_object(source, horizon)
 
 
 def _adapter(library: str) -> ModuleType:
@@ -82,35 +94,39 @@ def _adapter(library: str) -> ModuleType:
 
 
 def _from_factory(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
-    with _users_code(f"cannot find {name}", f"; {_NAMING}"):
+    with users_code(f"cannot find {name}", _NAMING):
         factory = pkgutil.resolve_name(name)
 
+    @users_code(f"cannot make {name}", _CHECK)
     def build() -> Any:
-        with _users_code(f"cannot make {name}"):
-            return factory(**options)
+        return factory(**options)
 
-    first = build()
+    first = _as_gymnax(build())
     if not isinstance(first, Env) and _library_of(first) == "gymnasium":
         return _adapter("gymnasium").from_factory(first, build, horizon)
-    return make(first, horizon=horizon)
+    return _from_source(first, horizon, {})
 
 
-@contextlib.contextmanager
-def _users_code(failure: str, advice: str = "") -> Iterator[None]:
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
-            yield
-    except Exception as error:
-        raise OrcaidError(f"{failure} ({type(error).__name__}: {error}){advice}") from error
+def _as_gymnax(source: Any) -> Any:
+    """Undo gymnax's own wrappers for other APIs, so that the task runs on the device."""
+    ours = type(source).__module__.startswith("gymnax.")
+    return _adapter("gymnax").unwrapped(source) if ours else source
 
 
 def _library_of(source: Any) -> str:
     simulator = source[0] if isinstance(source, tuple) and len(source) == 2 else source
-    for ancestor in type(simulator).__mro__:
-        if library := _LIBRARIES.get(ancestor.__module__.partition(".")[0]):
-            return library
+    name, ancestors = type(simulator).__name__, type(simulator).__mro__
+    if {"VecEnv", "VectorEnv"} & {ancestor.__name__ for ancestor in ancestors}:
+        raise batched(f"a {name}", _UNBATCH)
+    # From the base class, since one library's wrapper may have another's API.
+    for package in (ancestor.__module__.partition(".")[0] for ancestor in reversed(ancestors)):
+        if package == "gym":
+            raise OrcaidError(OLD_API)
+        if package in _LIBRARIES:
+            return _LIBRARIES[package]
     raise OrcaidError(
-        f"expected a gymnax, brax, Gymnasium or SMAX environment, not {type(simulator).__name__}"
+        f"expected a gymnax, brax, Gymnasium or SMAX environment, not {name}; derive your own task "
+        "from gymnasium.Env, with its API and not the old gym's"
     )
 
 
