@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.devices import Devices, shared_by
@@ -34,6 +35,8 @@ _PAPER_SETTINGS = {
     "Hopper": (100_000, 400, 20_000, 0.02, 0.01, 4),
     "HalfCheetah": (100_000, 6_000, 40_000, 0.01, 0.01, 6),
 }
+# Its max_mse is in the units of Gymnasium's actions, which reach 1 in the other tasks.
+_PAPER_ACTION_LIMITS = {"Pendulum": 2, "InvertedPendulum": 3}
 
 
 def distill(
@@ -88,8 +91,11 @@ def default_recipe(env: Any) -> tuple[ObliqueTree, Orcaid | Fipe]:
 
 
 def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
-    """The paper's student and method, with its published settings if this is one of its tasks."""
-    task = make(env).task
+    """The paper's student and method, with its published settings if this is one of its tasks.
+
+    `max_mse` keeps its proportion to the range of the actions, which differs between libraries.
+    """
+    env = make(env)
     student = ObliqueTree(
         max_depth=4,
         refine_steps=0,
@@ -98,9 +104,12 @@ def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
         population=48,
         generations=40,
     )
-    if task not in _PAPER_SETTINGS:
+    if env.task not in _PAPER_SETTINGS:
         return student, Paper()
-    steps, clusters, samples, noise, max_mse, depth = _PAPER_SETTINGS[task]
+    steps, clusters, samples, noise, max_mse, depth = _PAPER_SETTINGS[env.task]
+    low, high = env.spec.action_bounds
+    unit = float(np.mean(high - low)) / 2 / _PAPER_ACTION_LIMITS.get(env.task, 1)
+    max_mse *= unit**2 if np.isfinite(unit) else 1
     return (
         replace(student, max_depth=depth, max_mse=max_mse),
         Paper(steps=steps, clusters=clusters, samples=samples, noise=noise),
