@@ -74,7 +74,9 @@ def distill(
     student, method = recipe(env, student, method)
     student, method = student.checked(env.spec), method.checked(env.spec)
     problem = Problem(key, env, adopt(teacher, env, "teacher"), student, method)
+    warn_if_drifted = env.watch()
     run = shared_by(devices, lambda: run_loop(problem, progress, checkpoint))
+    warn_if_drifted()
     batching = problem.batching
     warn_if_far_below(teacher, run.teacher_return, batching.episodes * batching.sets)
     return run
