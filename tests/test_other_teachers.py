@@ -113,6 +113,11 @@ def brax_agent(module, factory, normalise=True, obs=OBS):
     [
         ("ppo", {}, True),
         ("ppo", {"activation": jax.nn.elu, "distribution_type": "normal"}, False),
+        (
+            "ppo",
+            {"distribution_type": "normal", "mean_clip_scale": 2.0, "noise_std_type": "log"},
+            True,
+        ),
         ("sac", {"hidden_layer_sizes": (8,), "policy_network_layer_norm": True}, True),
     ],
 )
@@ -129,6 +134,40 @@ def test_a_brax_checkpoint_gives_its_own_actions(kind, options, normalise, tmp_p
     next(tmp_path.glob("*100/manifest*")).write_bytes(b"")
     with pytest.raises(ox.OrcaidError, match="not a whole PPO or SAC checkpoint"):
         ox.teachers.load(tmp_path)
+
+
+def from_plain_factory(folder, obs=OBS, **options):
+    """Saves a PPO checkpoint that records no option, and gives the agent's actions."""
+
+    def factory(observation_size, action_size, **given):
+        return ppo.make_ppo_networks(observation_size, action_size, **given, **options)
+
+    params, make_policy = brax_agent(ppo, factory, obs=obs)
+    ppo_checkpoint.save(folder, 1, params, ppo_checkpoint.network_config(3, 1, True, factory))
+    return make_policy(deterministic=True)(obs, KEY)[0]
+
+
+@pytest.mark.parametrize("sizes", [(256, 256), (8,)], ids=["as wide as SAC's", "narrow"])
+def test_a_checkpoint_from_a_plain_factory_needs_only_its_activation(sizes, tmp_path):
+    expected = from_plain_factory(tmp_path, policy_hidden_layer_sizes=sizes)
+    with pytest.raises(ox.OrcaidError, match=r"records no activation.*--activation"):
+        ox.teachers.load(tmp_path)
+    teacher = ox.teachers.load(tmp_path, activation="swish")
+    np.testing.assert_allclose(teacher(OBS), expected, atol=1e-5)
+
+
+def test_what_a_checkpoint_does_not_record_is_read_from_its_weights_or_named(tmp_path):
+    options = {"policy_hidden_layer_sizes": (8,), "policy_obs_key": "own", "value_obs_key": "own"}
+    obs = {"own": OBS, "state": OBS[:, :2]}
+    expected = from_plain_factory(tmp_path, obs, distribution_type="normal", **options)
+    with pytest.warns(ox.OrcaidWarning, match="does not record mean_clip_scale"):
+        teacher = ox.teachers.load(tmp_path, activation="swish")
+    assert teacher.entries == ("own",)
+    np.testing.assert_allclose(teacher(OBS), expected, atol=1e-5)
+
+    from_plain_factory(tmp_path, {"own": OBS, "state": OBS}, **options)
+    with pytest.warns(ox.OrcaidWarning, match="does not record policy_obs_key"):
+        ox.teachers.load(tmp_path, activation="swish")
 
 
 @pytest.mark.parametrize("obs", [OBS, {"privileged": OBS[:, :2], "state": OBS}])

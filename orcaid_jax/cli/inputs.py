@@ -53,7 +53,7 @@ def add_teacher(parser: argparse.ArgumentParser, required: bool) -> None:
     group.add_argument(
         "--rescale-actions", action="store_true", help="map its [-1, 1] onto the task's bounds"
     )
-    group.add_argument("--activation", help="of a brax pickle, which records none")
+    group.add_argument("--activation", help="of a brax pickle or checkpoint that records none")
     group.add_argument("--onnx-output", metavar="NAME", help="the output that is the action")
 
 

@@ -8,22 +8,30 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import check_size, optional_import
+from orcaid_jax.teachers.doubts import warn_of_guess
 from orcaid_jax.teachers.mlp import mlp_teacher
 from orcaid_jax.teachers.pickles import as_array, attributes, unpickle
 from orcaid_jax.teachers.teacher import MAX_BYTES, Normaliser, Teacher
 
 _CONFIG = "*config.json"
 _DEFAULT_ENTRY = "state"
+_INSTEAD = "pass the agent's inference function"
+_GIVE_ACTIVATION = (
+    "give --activation (activation= in Python), by default swish for PPO and relu for SAC"
+)
 
 
 def find_configs(folder: Path) -> list[Path]:
     return sorted(folder.glob(_CONFIG)) or sorted(folder.glob(f"[0-9]*/{_CONFIG}"))
 
 
-def read_checkpoint(folder: Path) -> Teacher:
+def read_checkpoint(folder: Path, activation: str | None) -> Teacher:
     """From one step's folder, or the latest step in a folder of them."""
     if not (configs := find_configs(folder)):
         raise OrcaidError(
@@ -37,21 +45,18 @@ def read_checkpoint(folder: Path) -> Teacher:
         config = json.loads(configs[-1].read_bytes())
         _read_through(step)
         statistics, weights, *_ = checkpoint.load(step.resolve())
-        options = config["network_factory_kwargs"]
-        normaliser, entries = _normaliser(vars(statistics), options.get("policy_obs_key"))
-        width = len(normaliser.mean)
-        network = jax.tree_util.Partial(_actor(width, config["action_size"], options), weights)
-        jax.eval_shape(network, normaliser.mean)
+        # These are the factory's keywords, so a plain function may have recorded none.
+        options, normalises = config["network_factory_kwargs"], config["normalize_observations"]
+        network, width = _actor(weights, config["action_size"], options, activation)
+        normaliser, entries = _normaliser(vars(statistics), width, options.get("policy_obs_key"))
     except OrcaidError:
         raise
     except Exception as error:  # from Orbax, TensorStore, Flax or brax
         raise OrcaidError(
             f"{step.name} is not a whole PPO or SAC checkpoint ({type(error).__name__}: "
-            f"{str(error)[:200]}); save it again, or pass the agent's inference function"
+            f"{str(error)[:200]}); save it again, or {_INSTEAD}"
         ) from error
-    return Teacher(
-        network, width, normaliser if config["normalize_observations"] else None, entries=entries
-    )
+    return Teacher(network, width, normaliser if normalises else None, entries=entries)
 
 
 def _read_through(step: Path) -> None:
@@ -64,20 +69,59 @@ def _read_through(step: Path) -> None:
             store.read(key).result()
 
 
-def _actor(width: int, actions: int, options: dict[str, Any]) -> Any:
-    """Built here, since brax's `load_policy` fails on the config of a default network."""
-    agent = "ppo" if "policy_hidden_layer_sizes" in options else "sac"
-    module = optional_import(f"brax.training.agents.{agent}.networks", "brax")
-    options = {name: value for name, value in options.items() if "kernel_init" not in name}
-    if "activation" in options:
-        options["activation"] = module.networks.ACTIVATION[options["activation"]]
-    networks = getattr(module, f"make_{agent}_networks")(width, actions, **options)
-    return functools.partial(_mode, networks)
+def _actor(
+    weights: Any, actions: int, options: dict[str, Any], activation: str | None
+) -> tuple[Any, int]:
+    """And its width. PPO and SAC share one kind of network, whose shape the weights show."""
+    networks = optional_import("brax.training.networks", "brax")
+    params = weights["params"]
+    squashed = "MLP_0" not in params  # as with distribution_type="tanh_normal"
+    body = params if squashed else params["MLP_0"]
+    depth = sum(name.startswith("hidden_") for name in body)
+    shapes = [body[f"hidden_{i}"]["kernel"].shape for i in range(depth)]
+    if not shapes:
+        raise _custom_network()
+    clip = options.get("mean_clip_scale")
+    network = networks.make_policy_network(
+        2 * actions if squashed else actions,
+        shapes[0][0],
+        hidden_layer_sizes=[outputs for _, outputs in (shapes[:-1] if squashed else shapes)],
+        activation=_activation(networks.ACTIVATION, options.get("activation"), activation),
+        layer_norm="LayerNorm_0" in body,
+        distribution_type="tanh_normal" if squashed else "normal",
+        noise_std_type="log" if "std_logparam" in params else "scalar",
+        state_dependent_std="Dense_1" in params,
+        **({} if clip is None else {"mean_clip_scale": clip}),
+    )
+    expected = jax.eval_shape(network.init, jax.random.key(0))
+    if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, weights):
+        raise _custom_network()
+    # brax's own factories record the second even where they lack the first.
+    if not squashed and not {"mean_clip_scale", "state_dependent_std"} & options.keys():
+        warn_of_guess("mean_clip_scale", "brax's default, None", _INSTEAD)
+    return Partial(functools.partial(_mode, network, squashed), weights), shapes[0][0]
 
 
-def _mode(networks: Any, weights: Any, obs: Any) -> Any:
-    outputs = networks.policy_network.apply(None, weights, obs)
-    return networks.parametric_action_distribution.mode(outputs)
+def _mode(network: Any, squashed: bool, weights: Any, obs: Any) -> Any:
+    outputs = network.apply(None, weights, obs)
+    return jnp.tanh(jnp.split(outputs, 2, axis=-1)[0]) if squashed else outputs[0]
+
+
+def _activation(known: dict[str, Any], recorded: str | None, given: str | None) -> Any:
+    if (name := given or recorded) is None:
+        raise OrcaidError(
+            "it records no activation, as happens when the network factory is a plain function; "
+            + _GIVE_ACTIVATION
+        )
+    if name not in known:
+        raise OrcaidError(f"the activation must be one of {', '.join(known)}, not {name!r}")
+    if recorded is not None and known.get(recorded) is not known[name]:
+        raise OrcaidError(f"it records its activation as {recorded}; leave out the other one")
+    return known[name]
+
+
+def _custom_network() -> OrcaidError:
+    return OrcaidError(f"its weights are not those of brax's own policy network; {_INSTEAD}")
 
 
 def read_pickle(path: Path, activation: str | None) -> Teacher:
@@ -88,7 +132,7 @@ def read_pickle(path: Path, activation: str | None) -> Teacher:
         statistics, dense = attributes(saved[0]), attributes(saved[1]).get("policy", saved[1])
         named = [dense["params"][f"hidden_{i}"] for i in range(len(dense["params"]))]
         *hidden, (weights, bias) = [(as_array(x["kernel"]), as_array(x["bias"])) for x in named]
-        normaliser, entries = _normaliser(statistics, None)
+        normaliser, entries = _normaliser(statistics, len(as_array(named[0]["kernel"])), None)
         actions = len(bias) // 2  # the other half is the spread of its noise
         layers = [*hidden, (weights[:, :actions], bias[:actions])]
     except (LookupError, TypeError, ValueError) as error:
@@ -98,9 +142,8 @@ def read_pickle(path: Path, activation: str | None) -> Teacher:
         ) from error
     if activation is None:
         raise OrcaidError(
-            "brax's pickles record no activation; give --activation (activation= in Python), by "
-            "default swish for PPO and relu for SAC, and --normalizer none (normalizer=False) if "
-            "it was trained without normalize_observations"
+            f"brax's pickles record no activation; {_GIVE_ACTIVATION}, and --normalizer none "
+            "(normalizer=False) if it was trained without normalize_observations"
         )
     if activation not in (
         known := {"swish": "silu"} | {n: n for n in ("silu", "relu", "tanh", "elu")}
@@ -111,10 +154,22 @@ def read_pickle(path: Path, activation: str | None) -> Teacher:
 
 
 def _normaliser(
-    statistics: dict[str, Any], entry: str | None
+    statistics: dict[str, Any], width: int, entry: str | None
 ) -> tuple[Normaliser, tuple[str, ...]]:
     """And the entry of a dict observation that the policy sees, if it was trained on dicts."""
-    parts: list[Any] = [statistics["mean"], statistics["std"]]
-    entry = (entry or _DEFAULT_ENTRY) if isinstance(parts[0], Mapping) else None
-    mean, std = (as_array(part[entry] if entry else part) for part in parts)
-    return Normaliser.of(mean, std), (entry,) if entry else ()
+    mean, std = statistics["mean"], statistics["std"]
+    if not isinstance(mean, Mapping):
+        return Normaliser.of(as_array(mean), as_array(std)), ()
+    entry = entry or _only_entry([name for name in mean if as_array(mean[name]).size == width])
+    return Normaliser.of(as_array(mean[entry]), as_array(std[entry])), (entry,)
+
+
+def _only_entry(fitting: list[str]) -> str:
+    if len(fitting) == 1:
+        return fitting[0]
+    if _DEFAULT_ENTRY not in fitting:
+        raise OrcaidError(
+            f"it does not record which entry of the observation its policy sees; {_INSTEAD}"
+        )
+    warn_of_guess("policy_obs_key", f"brax's default, {_DEFAULT_ENTRY!r}", _INSTEAD)
+    return _DEFAULT_ENTRY

@@ -25,6 +25,19 @@ class UnscaledActions(OrcaidWarning):
     pass
 
 
+class Guess(OrcaidWarning):
+    pass
+
+
+def warn_of_guess(what: str, guess: str, remedy: str) -> None:
+    warnings.warn(
+        f"The teacher's file does not record {what}, so this is taken to be {guess}. "
+        f"If that is wrong, {remedy}.",
+        Guess,
+        stacklevel=2,
+    )
+
+
 def warn_if_far_below(teacher: Any, mean_return: Float[ArrayLike, ""], episodes: int) -> None:
     if not isinstance(teacher, Teacher) or teacher.training_returns is None:
         return

@@ -41,7 +41,7 @@ def load(
             file; or a brax checkpoint folder or `save_params` pickle.
         normalizer: A VecNormalize or its pickle. False drops the one that the teacher has.
         rescale: The task's (low, high), for a teacher whose actions lie in [-1, 1] instead.
-        activation: For a brax pickle, which records none.
+        activation: For a brax pickle or checkpoint that records none.
         output: For an ONNX file, the name of the output that is the action.
     """
     if is_sb3_model(source):
@@ -90,12 +90,12 @@ def _located(source: str | os.PathLike[str]) -> Path:
 def _from_path(path: Path, activation: str | None, output: str | None) -> Teacher:
     with reading("teacher", path):
         kind = "folder" if path.is_dir() else _kind(path)
-        if activation is not None and kind != "pickle":
-            raise OrcaidError("only a brax pickle takes an activation; leave it out")
+        if activation is not None and kind not in ("pickle", "folder"):
+            raise OrcaidError("only a brax pickle or checkpoint takes an activation; leave it out")
         if output is not None and kind != ".onnx":
             raise OrcaidError("only an ONNX file has outputs to choose from; leave it out")
         return {
-            "folder": lambda: brax_agent.read_checkpoint(path),
+            "folder": lambda: brax_agent.read_checkpoint(path, activation),
             "pickle": lambda: brax_agent.read_pickle(path, activation),
             ".npz": lambda: npz.read(path),
             ".onnx": lambda: onnx_model.read(path, output),
