@@ -87,6 +87,7 @@ def test_a_truncated_onnx_file_is_refused(tmp_path):
     ("name", "options", "shape"),
     [
         ("playground-go1.onnx", {}, (12,)),
+        ("godot-FlyBy.onnx", {}, (2,)),
         ("sb3-export-marslander.onnx", {}, (6,)),
         ("brax-myosuite.pkl", {"activation": "swish"}, (6,)),
     ],

@@ -9,8 +9,17 @@ from typing import Any
 
 import orcaid_jax as ox
 from orcaid_jax.io.atomic import check_writable
+from orcaid_jax.teachers.loading import SQUASHES
 
-_TEACHER_OPTIONS = "normalizer", "rescale_actions", "activation", "onnx_output"
+_TEACHER_OPTIONS = (
+    "normalizer",
+    "rescale_actions",
+    "activation",
+    "onnx_output",
+    "squash",
+    "teacher_masked",
+)
+_ANSWERS = {"yes": True, "no": False}
 _INPUT_FILES = "rules", "log", "teacher", "normalizer", "first", "second", "task", "checkpoint"
 
 
@@ -51,7 +60,19 @@ def add_teacher(parser: argparse.ArgumentParser, required: bool) -> None:
     )
     group.add_argument("--normalizer", help="its VecNormalize pickle, or none to drop its own")
     group.add_argument(
-        "--rescale-actions", action="store_true", help="map its [-1, 1] onto the task's bounds"
+        "--rescale-actions",
+        action="store_true",
+        help="clamp its actions to [-1, 1], and map that onto the task's bounds",
+    )
+    group.add_argument(
+        "--squash",
+        choices=SQUASHES,
+        help="what its player does to an ONNX file's mean, before any rescaling",
+    )
+    group.add_argument(
+        "--teacher-masked",
+        choices=_ANSWERS,
+        help="hold it to the task's legal actions; by default, as in its training",
     )
     group.add_argument("--activation", help="of a brax pickle or checkpoint that records none")
     group.add_argument("--onnx-output", metavar="NAME", help="the output that is the action")
@@ -85,6 +106,8 @@ def _teacher(options: argparse.Namespace, env: ox.envs.Env) -> ox.teachers.Teach
         rescale=tuple(env.spec.action_bounds) if options.rescale_actions else None,
         activation=options.activation,
         output=options.onnx_output,
+        squash=options.squash,
+        masked=_ANSWERS.get(options.teacher_masked),
     )
 
 

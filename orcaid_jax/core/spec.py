@@ -53,7 +53,7 @@ class Spec:
             raise OrcaidError("discrete actions have no bounds")
         if self.masked and not (self.discrete and self.observed > 0):
             raise OrcaidError("a mask needs discrete actions, and other features before its flags")
-        if self.masked and self.feature_names[self.observed :] != self._flag_names:
+        if self.masked and not self.ends_with_flags:
             raise OrcaidError(f"with a mask, the features must end with {list(self._flag_names)}")
         if flags := self.excluded & set(self.feature_names[self.observed :]):
             raise OrcaidError(
@@ -72,6 +72,12 @@ class Spec:
     @property
     def _flag_names(self) -> tuple[str, ...]:
         return tuple(f"can_{name}" for name in self.action_names)
+
+    @property
+    def ends_with_flags(self) -> bool:
+        """Whether the last features say which actions are legal, obeyed or not."""
+        before, last = self.features[: -len(self.actions)], self.feature_names[-len(self.actions) :]
+        return self.discrete and bool(before) and last == self._flag_names
 
     @property
     def observed(self) -> int:

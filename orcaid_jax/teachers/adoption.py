@@ -5,6 +5,7 @@ import inspect
 import operator
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -20,13 +21,10 @@ from orcaid_jax.core.policy import Actor, Policy, as_policy
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.doubts import warn_if_unscaled
-from orcaid_jax.teachers.loading import is_sb3_model, load
+from orcaid_jax.teachers.loading import loaded
+from orcaid_jax.teachers.masks import warn_if_held_to_mask
 from orcaid_jax.teachers.purity import Rows, check_repeats, eagerly, probe_rows, pure_policy
 from orcaid_jax.teachers.teacher import Teacher
-
-
-def loaded(agent: Any) -> Any:
-    return load(agent) if is_sb3_model(agent) else agent
 
 
 def adopt(agent: Any, task: Env | Model, role: str) -> Actor:
@@ -34,8 +32,12 @@ def adopt(agent: Any, task: Env | Model, role: str) -> Actor:
     agent, spec, layout = loaded(agent), task.spec, task.layout if isinstance(task, Env) else None
     _check_kind(agent, spec, role)
     warn_if_unscaled(agent, spec)
+    warn_if_held_to_mask(agent, spec, role)
     if isinstance(agent, Teacher):
-        agent = Partial(_outputs, agent, _inputs(agent, spec, layout))
+        inputs = _inputs(agent, spec, layout)
+        if agent.masked and inputs is not None and spec.ends_with_flags:
+            spec = replace(spec, masked=True)  # it obeys them, even beside one that does not
+        agent = Partial(functools.partial(_outputs, spec), agent, inputs)
     elif callable(agent) and not isinstance(agent, Model):
         rows = probe_rows(spec, layout)
         return pure_policy(_of_one_row(agent, rows, spec, layout, role), rows, spec, role)
@@ -81,12 +83,13 @@ def _inputs(teacher: Teacher, spec: Spec, layout: Layout | None) -> Int[np.ndarr
     """The features that it takes, in its own order. None for the whole row."""
     if teacher.entries and layout and layout.is_dict:
         return np.array(layout.places(teacher.entries))
-    skips_flags = spec.masked and teacher.width != len(spec.features)
-    return np.arange(spec.observed) if skips_flags else None
+    skips_flags = spec.ends_with_flags and teacher.width != len(spec.features)
+    return np.arange(len(spec.features) - len(spec.actions)) if skips_flags else None
 
 
-def _outputs(teacher: Teacher, inputs: Int[ArrayLike, "F"] | None, row: Any) -> Any:
-    return teacher.outputs(row if inputs is None else row[inputs])
+def _outputs(spec: Spec, teacher: Teacher, inputs: Int[ArrayLike, "F"] | None, row: Any) -> Any:
+    legal = spec.legal(row) if spec.masked else None
+    return teacher.outputs(row if inputs is None else row[inputs], legal)
 
 
 def _second_argument(agent: Any, pattern: str, required: bool) -> str | None:

@@ -63,26 +63,41 @@ def warn_if_far_below(teacher: Any, mean_return: Float[ArrayLike, ""], episodes:
 
 
 def warn_if_unscaled(teacher: Any, spec: Spec) -> None:
-    """If wild observations drive its actions to -1 or 1 and no further, as a last tanh does."""
-    if not isinstance(teacher, Teacher) or teacher.width != len(spec.features):
+    """If its output may be a mean, or wild observations drive it to -1 or 1 and no further."""
+    if not isinstance(teacher, Teacher) or teacher.width not in (None, len(spec.features)):
         return
     if teacher.raw_actions or teacher.rescale is not None:
         return
     low, high = spec.action_bounds
-    if (
-        is_traced(teacher)
-        or not np.isfinite([low, high]).all()
-        or np.all([-low, high] == np.float32(1))
-    ):
+    if is_traced(teacher) or not np.isfinite([low, high]).all():
         return
-    wild = np.random.default_rng(0).normal(scale=100, size=(64, teacher.width)).astype(np.float32)
-    with jax.ensure_compile_time_eval():
-        reach = np.abs(teacher(wild)).max()
-    if 0.99 <= reach <= 1:
+    bounds, unit = f"{low.min():g} to {high.max():g}", np.all([-low, high] == np.float32(1))
+    if teacher.maybe_mean:
+        rescaled = (
+            "If it clamps that to [-1, 1] and rescales it, add --rescale-actions (rescale= in "
+            "Python). " * (not unit)
+        )
         warnings.warn(
-            f"The teacher's actions stay within [-1, 1], and the task's run from {low.min():g} to "
-            f"{high.max():g}. If they were rescaled in training, add --rescale-actions, or "
-            "rescale= in Python.",
+            f"Nothing in the teacher's file bounds its output, and the task's actions run from "
+            f"{bounds}, so it may be a mean that its player changes. {rescaled}If it applies tanh, "
+            f"add --squash tanh (squash='tanh'){'' if unit else ' as well'}. If it only clips to "
+            "the task's bounds, as is done here, say so with --squash none (squash='none').",
             UnscaledActions,
             stacklevel=4,
         )
+    elif not unit and 0.99 <= _reach(teacher, len(spec.features)) <= 1:
+        warnings.warn(
+            f"The teacher's actions stay within [-1, 1], and the task's run from {bounds}. If they "
+            "were rescaled in training, add --rescale-actions, or rescale= in Python.",
+            UnscaledActions,
+            stacklevel=4,
+        )
+
+
+def _reach(teacher: Teacher, width: int) -> float:
+    wild = np.random.default_rng(0).normal(scale=100, size=(64, width)).astype(np.float32)
+    try:
+        with jax.ensure_compile_time_eval():
+            return np.abs(teacher(wild)).max()
+    except Exception:  # it does not say its width, and this is not it: play reports that
+        return np.nan

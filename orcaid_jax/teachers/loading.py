@@ -24,6 +24,7 @@ BUNDLED = {
     "smax-8m": "smax:8m",
     "smax-2s_vs_1sc": "smax:2s_vs_1sc",
 }
+SQUASHES = "tanh", "none"
 
 
 def load(
@@ -33,6 +34,8 @@ def load(
     rescale: Bounds | None = None,
     activation: str | None = None,
     output: str | None = None,
+    squash: str | None = None,
+    masked: bool | None = None,
 ) -> Teacher:
     """Load a teacher. Nothing in a file is run.
 
@@ -41,8 +44,13 @@ def load(
             file; or a brax checkpoint folder or `save_params` pickle.
         normalizer: A VecNormalize or its pickle. False drops the one that the teacher has.
         rescale: The task's (low, high), for a teacher whose actions lie in [-1, 1] instead.
+            Those beyond are first clamped to that.
         activation: For a brax pickle or checkpoint that records none.
         output: For an ONNX file, the name of the output that is the action.
+        squash: For an ONNX file that gives a mean: "tanh" if its player applies that, before any
+            rescaling, or "none" if it is the action as it is.
+        masked: Whether it is held to the legal actions of a task with a mask. By default, as it
+            was in training.
     """
     if is_sb3_model(source):
         teacher = _from_sb3_model(source)
@@ -56,7 +64,15 @@ def load(
         )
     if normalizer is not None:
         teacher = _normalised(teacher, normalizer)
+    if squash is not None:
+        teacher = _squashed(teacher, squash)
+    if masked is not None:
+        teacher = replace(teacher, masked=bool(masked))
     return teacher if rescale is None else _rescaled(teacher, rescale)
+
+
+def loaded(agent: Any) -> Any:
+    return load(agent) if is_sb3_model(agent) else agent
 
 
 def is_sb3_model(source: Any) -> bool:
@@ -140,6 +156,16 @@ def _normalised(teacher: Teacher, source: Any) -> Teacher:
             f"{teacher.width}; give the one that was saved with it"
         )
     return replace(teacher, normaliser=given, width=len(given.mean))
+
+
+def _squashed(teacher: Teacher, how: str) -> Teacher:
+    if how not in SQUASHES:
+        raise OrcaidError(f"squash must be one of {', '.join(SQUASHES)}, not {how!r}")
+    if teacher.discrete is not None:
+        raise OrcaidError("only an ONNX file's continuous output can be squashed; leave it out")
+    if how == "none":
+        return replace(teacher, raw_actions=True)
+    return replace(teacher, squash=True, maybe_mean=False)
 
 
 def _rescaled(teacher: Teacher, bounds: Bounds) -> Teacher:

@@ -1,68 +1,88 @@
 """ONNX files, run on the host by ONNX Runtime."""
 
-import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
+from orcaid_jax.teachers.onnx_graph import Graph
+from orcaid_jax.teachers.onnx_inputs import Inputs, sorted_out
 from orcaid_jax.teachers.teacher import Teacher
 
-_INPUT_TYPES = {"tensor(float)": "f4", "tensor(double)": "f8", "tensor(float16)": "f2"}
+_VALUE = "^(state_?)?values?$|^v$|critic"
 # The first output to match the earliest of these is the action.
 _ACTION_NAMES = (
-    "^deterministic_continuous_actions$",
-    "^(continuous_)?actions?$",
+    "^deterministic_(continuous|discrete)_actions$",
+    "^(continuous_|discrete_)?actions?$",
     "^(?!.*(val|prob|std|shape)).*(act|mean|^mu$)",
     "^(?!.*(val|prob|std))",
+    f"^(?!.*({_VALUE}))",
     "",
 )
+_LAYERS = {"Gemm", "MatMul", "Conv", "Einsum"}
+_LIMITS = "Tanh", "Clip", "Min", "Max", "Sigmoid", "HardSigmoid", "Softsign", "Softmax", "Sign"
+_CHOICES = "ArgMax", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "IsNaN", "IsInf"
+_DRAWS = "Random|Multinomial|Bernoulli|Dropout"
+_TRIES_IF_IT_DRAWS = 4096  # it may seldom act on a draw, as epsilon-greedy does
 
 
 @dataclass(frozen=True)
 class _Network:
     session: Any
-    input: str
+    inputs: Inputs
     output: str
-    dtype: str
-    batch: int
-    shape: tuple[int, ...]  # of the whole input
+    flags_illegal: bool = False  # its mask has 1 for the actions to avoid
 
-    def __call__(self, obs: Float[ArrayLike, "*N F"]) -> Float[np.ndarray, "*N A"]:
-        obs = np.asarray(obs, self.dtype)
+    def __call__(
+        self, obs: Float[ArrayLike, "*N F"], legal: Bool[ArrayLike, "*N A"] | None = None
+    ) -> Float[np.ndarray, "*N A"]:
+        obs, (parts, mask, unread) = np.asarray(obs), self.inputs
         if obs.ndim > 1:
-            return np.apply_along_axis(self, -1, obs)
-        rows = obs[None].repeat(self.batch, axis=0).reshape(self.shape)
-        (actions,) = self.session.run([self.output], {self.input: rows})
-        action = actions.reshape(self.batch, -1)[0]
+            flags = [None] * len(obs) if legal is None else np.asarray(legal)
+            return np.array([self(*each) for each in zip(obs, flags, strict=True)])
+        pieces = np.split(obs, np.cumsum([part.width or 0 for part in parts[:-1]], dtype=int))
+        feed = {part.name: part.filled(piece) for part, piece in zip(parts, pieces, strict=True)}
+        feed |= {each.name: each.blank() for each in unread}
+        if mask is not None:
+            allowed = np.ones(mask.width or 1, bool) if legal is None else np.asarray(legal) > 0
+            if mask.width not in (None, len(allowed)):
+                raise OrcaidError(
+                    f"the teacher takes a mask of {mask.width} actions, not {len(allowed)}; "
+                    "use the task that it was trained on"
+                )
+            feed[mask.name] = mask.filled(allowed != self.flags_illegal)
+        (actions,) = self.session.run([self.output], feed)
+        action = actions.reshape(parts[0].batch, -1)[0]
         return action if action.dtype.kind == "f" else action.squeeze()
 
 
 def read(path: Path, output: str | None) -> Teacher:
-    session = _session(path)
-    if len(inputs := session.get_inputs()) != 1:
-        raise OrcaidError(
-            f"it takes the inputs {[each.name for each in inputs]}, as a recurrent policy or a "
-            "critic does; export the actor alone, with one flat observation as its input"
-        )
-    name, kind, axes = inputs[0].name, inputs[0].type, inputs[0].shape
-    if kind not in _INPUT_TYPES or len(axes) > 3:
-        raise OrcaidError(
-            f"its input is a {kind} of shape {axes}, as for images; rules need a vector of features"
-        )
-    fixed = [size if isinstance(size, int) and size > 0 else None for size in axes or [1, None]]
-    batch = (fixed[0] or 1) if len(fixed) > 1 else 1
-    shape = (*(size or 1 for size in fixed[:-1]), fixed[-1] or -1)
-    network = _Network(session, name, _action(session, output), _INPUT_TYPES[kind], batch, shape)
-    if not fixed[-1]:
-        return Teacher(network, None, discrete=None)
-    width = math.prod(shape) // batch
-    return Teacher(network, width, discrete=_tried(network, width).dtype.kind != "f" or None)
+    graph, session = Graph(path), _session(path)
+    action = _action(graph, session, output)
+    sources = graph.sources(action.name)
+    inputs = sorted_out(session.get_inputs(), action, sources)
+    network = _Network(session, inputs, action.name)
+    teacher = Teacher(
+        network,
+        sum(part.width or 0 for part in inputs.observation) or None,
+        discrete=None,
+        takes_mask=inputs.mask is not None,
+        masked=inputs.mask is not None or None,
+        maybe_mean=_may_be_mean(graph, action.name, inputs),
+    )
+    if teacher.width is None:
+        return teacher
+    draws = any(re.match(_DRAWS, operator) for operator in sources.operators)
+    first = _tried(network, teacher.width, _TRIES_IF_IT_DRAWS if draws else 2)
+    if output is None:
+        _check_is_action(action.name, first)
+    network = replace(network, flags_illegal=_avoids_flagged(network, teacher.width))
+    return replace(teacher, network=network, discrete=first.dtype.kind != "f" or None)
 
 
 def _session(path: Path) -> Any:
@@ -74,24 +94,66 @@ def _session(path: Path) -> Any:
         return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its exceptions share no base class
         raise OrcaidError(
-            f"it is not a whole ONNX model ({error}); download or export it again"
+            f"it is not a whole ONNX model that ONNX Runtime can run ({error}); download it again "
+            "with any data file beside it, or export it with standard operators of a recent opset"
         ) from error
 
 
-def _action(session: Any, chosen: str | None) -> str:
-    names = [each.name for each in session.get_outputs()]
-    if chosen is None:
-        return next(n for pattern in _ACTION_NAMES for n in names if re.search(pattern, n, re.I))
-    if chosen not in names:
-        raise OrcaidError(f"it has no output {chosen!r}, only {names}")
-    return chosen
+def _action(graph: Graph, session: Any, chosen: str | None) -> Any:
+    outputs = {each.name: each for each in session.get_outputs()}
+    if chosen is not None:
+        if chosen not in outputs:
+            raise OrcaidError(f"it has no output {chosen!r}, only {list(outputs)}")
+        return outputs[chosen]
+    inputs = {each.name for each in session.get_inputs()}
+    # Neither a constant, such as a version number, nor an input that is only handed back.
+    computed = [
+        name
+        for name in outputs
+        if inputs & (found := graph.sources(name)).tensors and found.operators - {"Identity"}
+    ]
+    names = computed or list(outputs)
+    return next(outputs[n] for like in _ACTION_NAMES for n in names if re.search(like, n, re.I))
 
 
-def _tried(network: _Network, width: int) -> np.ndarray:
+def _may_be_mean(graph: Graph, output: str, inputs: Inputs) -> bool:
+    """Whether a layer or the observation reaches the output with nothing to limit it."""
+    free = graph.sources(output, stop_at=(*_LIMITS, *_CHOICES))
+    # That is the last layer of Stable-Baselines3's PPO and A2C, whose player only clips.
+    if any(re.search(r"(^|\.)action_net\.", name) for name in free.tensors):
+        return False
+    return bool(free.operators & _LAYERS) or any(x.name in free.tensors for x in inputs.observation)
+
+
+def _tried(network: _Network, width: int, tries: int) -> np.ndarray:
     try:
-        first, *others = network(np.zeros((16, width)))
+        first, *others = network(np.zeros((tries, width)))
     except Exception as error:
         raise OrcaidError(f"it fails on one observation ({error}); export it again") from error
     if not all(np.array_equal(first, other, equal_nan=True) for other in others):
         raise OrcaidError("it samples its actions; export it again with deterministic=True")
     return first
+
+
+def _check_is_action(name: str, example: np.ndarray) -> None:
+    if example.size == 1 and re.search(_VALUE, name, re.I):
+        raise OrcaidError(
+            f"its output is one {name!r}, as a critic's is; export the actor or, if this is the "
+            "action, name it with --onnx-output (output= in Python)"
+        )
+    if example.size > 1 and example.dtype.kind != "f" and "discrete_actions" in name:
+        raise OrcaidError(
+            f"it makes {example.size} discrete choices at once, and rules make one; "
+            "train it with a single branch"
+        )
+
+
+def _avoids_flagged(network: _Network, width: int) -> bool:
+    """Whether flagging one action never makes it the choice, and flagging all others always."""
+    if (mask := network.inputs.mask) is None or not mask.width:
+        return False
+    lone, obs = np.eye(mask.width, dtype=bool), np.zeros((mask.width, width))
+    given = network(obs, lone), network(obs, ~lone)
+    with_flag, without = (each.argmax(axis=1) if each.ndim > 1 else each for each in given)
+    actions = np.arange(mask.width)
+    return bool((with_flag != actions).all() and (without == actions).all())

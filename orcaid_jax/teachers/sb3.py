@@ -24,11 +24,12 @@ _ON_POLICY = (
     "tanh",
 )
 _SOFT = ("actor.latent_pi", "actor.mu"), "relu"
+_MASKABLE = "sb3_contrib.common.maskable.policies"
 # By the module of the policy's class: the parts of the actor in order, and its default activation.
 _FAMILIES = {
     "stable_baselines3.common.policies": _ON_POLICY,
     "stable_baselines3.ppo.policies": _ON_POLICY,
-    "sb3_contrib.common.maskable.policies": _ON_POLICY,
+    _MASKABLE: _ON_POLICY,
     "stable_baselines3.sac.policies": _SOFT,
     "sb3_contrib.tqc.policies": _SOFT,
     "stable_baselines3.td3.policies": (("actor.mu",), "relu"),
@@ -59,7 +60,12 @@ def read(file: Path | IO[bytes]) -> Teacher:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise OrcaidError(f"its 'data' is damaged ({error!r}); save it again") from error
-    return replace(teacher, entries=tuple(entries), training_returns=_training_returns(data))
+    return replace(
+        teacher,
+        entries=tuple(entries),
+        training_returns=_training_returns(data),
+        masked=data["policy_class"]["__module__"] == _MASKABLE,
+    )
 
 
 def _check_supported(data: dict[str, Any]) -> None:

@@ -37,7 +37,7 @@ class Teacher:
     It uses only what NumPy and JAX arrays share, so a network on the host stays on the host.
     """
 
-    network: Callable[[Any], Any]
+    network: Callable[..., Any]
     width: int | None = static()  # None if the network does not say
     normaliser: Normaliser | None = None
     rescale: Float[np.ndarray, "2 A"] | None = None  # the bounds that [-1, 1] maps onto
@@ -45,12 +45,16 @@ class Teacher:
     discrete: bool | None = static(default=False)  # None if its outputs could be either
     entries: tuple[str, ...] = static(default=())  # of a dict observation, in the order it takes
     raw_actions: bool = static(default=False)  # known to be in the task's own units
+    maybe_mean: bool = static(default=False)  # its player may have squashed or rescaled its output
+    squash: bool = static(default=False)  # with tanh, before any rescaling
+    masked: bool | None = static(default=True)  # it was held to a task's mask. None if unknown
+    takes_mask: bool = static(default=False)  # as the network's second argument
 
     def __call__(
         self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
     ) -> ArrayLike:
         """With `legal`, a teacher that scores discrete actions picks among those."""
-        outputs = self.outputs(obs)
+        outputs = self.outputs(obs, legal)
         if outputs.dtype.kind != "f" or not (self.discrete or legal is not None):
             return outputs
         allowed = np.ones(outputs.shape, bool) if legal is None else jnp.asarray(legal) > 0
@@ -58,7 +62,7 @@ class Teacher:
             raise OrcaidError(f"legal needs a flag for each of {outputs.shape[-1]} actions")
         return best_legal(outputs, allowed)
 
-    def outputs(self, obs: Float[ArrayLike, "F"]) -> Any:
+    def outputs(self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None) -> Any:
         """The action or, if the network has them, the Q-values or logits of discrete ones."""
         if isinstance(obs, Mapping):
             raise OrcaidError(f"the teacher takes one flat vector, of the entries {self.entries}")
@@ -68,7 +72,8 @@ class Teacher:
         if self.normaliser is not None:
             mean, std, clip = self.normaliser
             x = ((x - mean) / std).clip(-clip, clip)
-        action = self.network(x)
+        action = self.network(x, legal) if self.takes_mask else self.network(x)
+        action = np.tanh(action) if self.squash else action
         if self.rescale is None:
             return action
         low, high = self.rescale

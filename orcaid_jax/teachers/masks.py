@@ -1,0 +1,52 @@
+"""Agents that were trained without a task's mask, and may take an action that it forbids."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from orcaid_jax.core.env import Env
+from orcaid_jax.core.errors import OrcaidWarning
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.teachers.loading import loaded
+from orcaid_jax.teachers.teacher import Teacher
+
+
+class HeldToMask(OrcaidWarning):
+    pass
+
+
+def task_for(env: Env, *agents: Any) -> Env:
+    """The task, with its flags as plain features if one of the agents does not obey them."""
+    if env.spec.masked and any(_ignores_mask(loaded(agent), env.spec) for agent in agents):
+        return replace(env, spec=replace(env.spec, masked=False))
+    return env
+
+
+def warn_if_held_to_mask(agent: Any, spec: Spec, role: str) -> None:
+    if not (spec.masked and isinstance(agent, Teacher)):
+        return
+    if _ignores_mask(agent, spec):
+        doubt = "was trained without masks"
+        remedy = "Distil it afresh to get rules that act as it does"
+    elif agent.masked is None and agent.width != len(spec.features):
+        doubt = "may have been trained without masks"
+        remedy = "If it was, add --teacher-masked no (masked=False in Python)"
+    else:
+        return
+    warnings.warn(
+        f"The {role} {doubt}, but here it takes the best legal action. {remedy}. To keep the "
+        "mask, add --teacher-masked yes (masked=True).",
+        HeldToMask,
+        stacklevel=4,
+    )
+
+
+def _ignores_mask(agent: Any, spec: Spec) -> bool:
+    if isinstance(agent, Model):
+        return agent.spec.free_choice and agent.spec.ends_with_flags
+    if not isinstance(agent, Teacher):
+        return False
+    if agent.masked is None:  # no player can mask an index that was chosen blind
+        return bool(agent.discrete) and agent.width != len(spec.features)
+    return not agent.masked
