@@ -17,7 +17,7 @@ from sb3_contrib import QRDQN, TQC, TRPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.envs import FakeImageEnv
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from support import act
 from tanks import Tank
 
@@ -112,6 +112,41 @@ def test_a_normaliser_is_applied_from_its_file_or_from_a_live_model(options, tmp
     from_files = ox.teachers.load(saved(model, tmp_path), normalizer=tmp_path / "stats.pkl")
     for teacher in from_files, ox.teachers.load(model):
         np.testing.assert_allclose(act(teacher, obs), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_frames_that_were_stacked_after_normalising_give_the_agents_actions(trained, tmp_path):
+    statistics = VecNormalize(DummyVecEnv([lopsided]))
+    env = VecFrameStack(statistics, 3)
+    model = agent(A2C, env).learn(20) if trained else agent(A2C, env)
+    env.reset()
+    for _ in range(20):
+        env.step([[1.0]])
+    statistics.training = False
+    statistics.save(tmp_path / "stats.pkl")
+    from_files = ox.teachers.load(saved(model, tmp_path), normalizer=tmp_path / "stats.pkl")
+    task = gymnasium.wrappers.FrameStackObservation(lopsided(), 3, padding_type="zero")
+    env.seed(1)
+    seen, raw = env.reset(), task.reset(seed=1)[0]
+    for _ in range(5):
+        expected = model.predict(seen, deterministic=True)[0]
+        for teacher in from_files, ox.teachers.load(model):
+            np.testing.assert_allclose(teacher(raw.ravel()), expected[0], atol=1e-4)
+        seen, raw = env.step(expected)[0], task.step(expected[0])[0]
+
+    with pytest.raises(ox.OrcaidError, match="is for 3 features, but the teacher takes 6"):
+        ox.teachers.load(agent(A2C, "Acrobot-v1"), normalizer=statistics)
+
+
+def test_a_normaliser_of_protocol_3_may_hold_a_set(tmp_path):
+    env = VecNormalize(DummyVecEnv([Tank]), norm_obs_keys=["level"])
+    model = agent(A2C, env, "MultiInputPolicy")
+    env.reset()
+    env.obs_keys = {"level"}  # as old versions had
+    (tmp_path / "stats.pkl").write_bytes(pickle.dumps(env, protocol=3))
+    teacher = ox.teachers.load(saved(model, tmp_path), normalizer=tmp_path / "stats.pkl")
+    np.testing.assert_array_equal(teacher.normaliser.mean, ox.teachers.load(model).normaliser.mean)
+    assert teacher.normaliser.mean.any()
 
 
 def test_an_agent_on_dicts_takes_the_flattened_task(tmp_path):

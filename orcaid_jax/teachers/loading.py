@@ -145,16 +145,11 @@ def _kind(path: Path) -> str:
 def _normalised(teacher: Teacher, source: Any) -> Teacher:
     if source is False:
         return replace(teacher, normaliser=None)
-    own, given = teacher.normaliser, vec_normalize.read(source)
+    own, given = teacher.normaliser, vec_normalize.read(source, teacher)
     if given is None:
         return teacher
     if own is not None and (own.mean.any() or (own.std != 1).any()):
         raise OrcaidError("this teacher has its own normaliser; leave the other one out")
-    if teacher.width not in (None, len(given.mean)):
-        raise OrcaidError(
-            f"the normaliser is for {len(given.mean)} features, but the teacher takes "
-            f"{teacher.width}; give the one that was saved with it"
-        )
     return replace(teacher, normaliser=given, width=len(given.mean))
 
 

@@ -71,6 +71,7 @@ def read(path: Path, output: str | None) -> Teacher:
         network,
         sum(part.width or 0 for part in inputs.observation) or None,
         discrete=None,
+        raw_actions=session.get_modelmeta().producer_name == "orcaid_jax",  # exported rules
         takes_mask=inputs.mask is not None,
         masked=inputs.mask is not None or None,
         maybe_mean=_may_be_mean(graph, action.name, inputs),

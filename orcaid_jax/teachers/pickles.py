@@ -10,6 +10,8 @@ import numpy as np
 from orcaid_jax.core.errors import OrcaidError
 
 _CONTAINERS = {
+    "builtins.frozenset": frozenset,  # before protocol 4, sets are pickled by name
+    "builtins.set": set,
     "collections.OrderedDict": dict,
     "collections.deque": collections.deque,
     "flax.core.frozen_dict.FrozenDict": dict,

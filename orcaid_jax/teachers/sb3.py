@@ -64,6 +64,7 @@ def read(file: Path | IO[bytes]) -> Teacher:
         teacher,
         entries=tuple(entries),
         training_returns=_training_returns(data),
+        stacks=_stacks(data, teacher.width or 0),
         masked=data["policy_class"]["__module__"] == _MASKABLE,
     )
 
@@ -152,6 +153,28 @@ def _options(data: dict[str, Any]) -> dict[str, Any]:
 
 def _unpickled(field: dict[str, Any]) -> Any:
     return unpickle(base64.b64decode(field[":serialized:"]))
+
+
+def _stacks(data: dict[str, Any], width: int) -> tuple[int, ...] | None:
+    """The numbers of stacked frames that fit its record, so that a wrong normaliser is refused."""
+    try:
+        # After training, it keeps one observation as its VecNormalize got it.
+        if data.get("_last_original_obs"):
+            raw = _unpickled(data["_last_original_obs"])
+            parts = raw.values() if isinstance(raw, dict) else [raw]
+            return (width // sum(as_array(part)[0].size for part in parts),)
+        seen = attributes(_unpickled(data["observation_space"]))
+        boxes = [attributes(part) for part in seen.get("spaces", {}).values()] or [seen]
+        bounds = [as_array(box[end]).ravel() for box in boxes for end in ("low", "high")]
+    except (ValueError, LookupError, TypeError, ArithmeticError):
+        return None
+
+    def repeats(bound: np.ndarray, count: int) -> bool:
+        # VecFrameStack repeats each bound in place, and other wrappers repeat the whole frame.
+        in_place, whole = bound[::count].repeat(count), np.tile(bound[: len(bound) // count], count)
+        return np.array_equal(bound, in_place) or np.array_equal(bound, whole)
+
+    return tuple(n for n in range(1, width + 1) if all(repeats(bound, n) for bound in bounds))
 
 
 def _training_returns(data: dict[str, Any]) -> np.ndarray | None:

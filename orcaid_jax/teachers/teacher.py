@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import GIB
@@ -19,6 +19,16 @@ class Normaliser(NamedTuple):
     mean: Float[np.ndarray, "F"]
     std: Float[np.ndarray, "F"]
     clip: Float[np.ndarray, "F"]
+    # If frames were stacked after normalising: each feature's frame, from 0 for the oldest.
+    frame: Int[np.ndarray, "F"] | None = None
+
+    def __call__(self, obs: Any) -> Any:
+        x = ((obs - self.mean) / self.std).clip(-self.clip, self.clip)
+        if self.frame is None:
+            return x
+        # The zeros that pad an episode's first frames were never normalised.
+        first = ((obs != 0) * self.frame + (obs == 0) * self.frame.max()).min(-1, keepdims=True)
+        return x * (self.frame >= first)
 
     @classmethod
     def of(cls, mean: Any, std: Any, clip: Any = np.inf) -> "Normaliser":
@@ -27,7 +37,7 @@ class Normaliser(NamedTuple):
         mean, std, clip = (np.ravel(part) for part in np.broadcast_arrays(mean, std, clip))
         if not (np.isfinite([mean, std]).all() and (std > 0).all() and (clip > 0).all()):
             raise OrcaidError("the normaliser must be finite, with a positive deviation and clip")
-        return cls(*(part.astype(np.float32) for part in (mean, std, clip)))
+        return cls(mean.astype(np.float32), std.astype(np.float32), clip.astype(np.float32))
 
 
 @pytree
@@ -44,6 +54,7 @@ class Teacher:
     training_returns: Float[np.ndarray, "E"] | None = None  # of its last episodes
     discrete: bool | None = static(default=False)  # None if its outputs could be either
     entries: tuple[str, ...] = static(default=())  # of a dict observation, in the order it takes
+    stacks: tuple[int, ...] | None = static(default=None)  # how many frames it may see, if known
     raw_actions: bool = static(default=False)  # known to be in the task's own units
     maybe_mean: bool = static(default=False)  # its player may have squashed or rescaled its output
     squash: bool = static(default=False)  # with tanh, before any rescaling
@@ -69,9 +80,7 @@ class Teacher:
         x: Any = obs if hasattr(obs, "shape") else np.asarray(obs, np.float32)
         if self.width is not None and x.shape[-1:] != (self.width,):
             raise OrcaidError(_mismatch(self.width, x.shape[-1] if x.shape else 1))
-        if self.normaliser is not None:
-            mean, std, clip = self.normaliser
-            x = ((x - mean) / std).clip(-clip, clip)
+        x = x if self.normaliser is None else self.normaliser(x)
         action = self.network(x, legal) if self.takes_mask else self.network(x)
         action = np.tanh(action) if self.squash else action
         if self.rescale is None:
@@ -86,7 +95,10 @@ def _mismatch(takes: int, given: int) -> str:
     if takes == given + 1:
         likely = "TimeFeatureWrapper, which adds one"
     elif takes % given == 0:
-        likely = f"one that stacks {takes // given} observations"
+        likely = (
+            f"one that stacks {takes // given} observations (VecFrameStack is Gymnasium's "
+            "FrameStackObservation with padding_type='zero')"
+        )
     else:
         likely = "one that changes the observation"
     return (

@@ -3,46 +3,81 @@
 import os
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import check_size, reading
+from orcaid_jax.teachers.doubts import warn_of_guess
 from orcaid_jax.teachers.pickles import as_array, attributes, unpickle
-from orcaid_jax.teachers.teacher import MAX_BYTES, Normaliser
+from orcaid_jax.teachers.teacher import MAX_BYTES, Normaliser, Teacher
 
 
-def read(source: Any) -> Normaliser | None:
-    """None if it normalises only rewards."""
+class _Part(NamedTuple):
+    mean: np.ndarray  # in the observation's own shape
+    std: np.ndarray
+    clip: np.ndarray
+
+
+def read(source: Any, teacher: Teacher) -> Normaliser | None:
+    """For the teacher's whole input. None if it normalises only rewards."""
     if not isinstance(source, str | os.PathLike):
-        return _normaliser(attributes(source))
-    with reading("normaliser", source):
-        check_size(Path(source).stat().st_size, MAX_BYTES)
-        content = Path(source).read_bytes()
-        return _normaliser(attributes(unpickle(content)) if content[:1] == pickle.PROTO else {})
+        parts = _parts(attributes(source))
+    else:
+        with reading("normaliser", source):
+            check_size(Path(source).stat().st_size, MAX_BYTES)
+            content = Path(source).read_bytes()
+            parts = _parts(attributes(unpickle(content)) if content[:1] == pickle.PROTO else {})
+    if not parts:
+        return None
+    frames = _frames(parts, teacher)
+    whole = Normaliser.of(
+        *(np.concatenate([np.tile(part[i].ravel(), frames) for part in parts]) for i in range(3))
+    )
+    ages = [np.arange(frames).repeat(part.mean.size) for part in parts]
+    return whole._replace(frame=np.concatenate(ages)) if frames > 1 else whole
 
 
-def _normaliser(saved: dict[str, Any]) -> Normaliser | None:
+def _frames(parts: list[_Part], teacher: Teacher) -> int:
+    """More than 1 for a VecFrameStack around it, which stacks each entry of a dict apart."""
+    width = sum(part.mean.size for part in parts)
+    if teacher.width in (None, width):
+        return 1
+    frames, rest = divmod(teacher.width or 0, width)
+    vectors = all(part.mean.shape[-1:] == (part.mean.size,) for part in parts)
+    if rest or not vectors or frames not in (teacher.stacks or [frames]):
+        raise OrcaidError(
+            f"the normaliser is for {width} features, but the teacher takes {teacher.width}; "
+            "give the one that was saved with it"
+        )
+    if teacher.stacks is None:
+        guess = f"{frames}, since its normaliser is for {width} of its {teacher.width} features"
+        warn_of_guess("how many frames it stacks", guess, "give the normaliser saved with it")
+    return frames
+
+
+def _parts(saved: dict[str, Any]) -> list[_Part]:
+    """One for each entry of a dict observation."""
     if not {"norm_obs", "epsilon", "clip_obs"} <= saved.keys():
         raise OrcaidError("it is not a VecNormalize; give the file that VecNormalize.save wrote")
     if not saved["norm_obs"]:
-        return None
+        return []
 
-    def of(running: Any) -> Normaliser:
+    def of(running: Any) -> _Part:
         mean, variance = (as_array(attributes(running).get(name)) for name in ("mean", "var"))
         std = np.sqrt(np.maximum(variance + as_array(saved["epsilon"]), 0))
-        return Normaliser.of(mean, std, as_array(saved["clip_obs"]))
+        checked = Normaliser.of(mean, std, as_array(saved["clip_obs"]))
+        return _Part(mean, checked.std, checked.clip)
 
     running = saved.get("obs_rms")
     if not isinstance(running, dict):
-        return of(running)
+        return [of(running)]
     spaces = attributes(saved.get("observation_space")).get("spaces", running)
-    parts = [of(running[key]) if key in running else _unchanged(spaces[key]) for key in spaces]
-    return Normaliser(*map(np.concatenate, zip(*parts, strict=True)))
+    return [of(running[key]) if key in running else _unchanged(spaces[key]) for key in spaces]
 
 
-def _unchanged(space: Any) -> Normaliser:
+def _unchanged(space: Any) -> _Part:
     """For an entry of a dict observation, as wide as it is once flattened."""
     known = attributes(space)
     if "low" in known:
@@ -51,4 +86,4 @@ def _unchanged(space: Any) -> Normaliser:
         width = int(
             as_array(known["nvec"]).sum() if "nvec" in known else as_array(known["n"]).prod()
         )
-    return Normaliser.of(np.zeros(width), np.ones(width))
+    return _Part(np.zeros(width), np.ones(width), np.full(width, np.inf))
