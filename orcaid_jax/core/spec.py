@@ -4,7 +4,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -41,6 +41,8 @@ class Spec:
     excluded: frozenset[str] = frozenset()  # features that the teacher sees, and no student
     discrete: bool = False  # one of the actions is chosen, by its index
     masked: bool = False  # the last features are flags, one for each action, that it is legal
+    # The task has such flags, but lets them be, for an agent that was trained without a mask.
+    mask_ignored: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         _check("feature", self.features)

@@ -5,7 +5,6 @@ import inspect
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -22,7 +21,7 @@ from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.doubts import warn_if_unscaled
 from orcaid_jax.teachers.loading import loaded
-from orcaid_jax.teachers.masks import warn_if_held_to_mask
+from orcaid_jax.teachers.masks import held_to_mask, ignores_mask, legal_scores, warn_if_held_to_mask
 from orcaid_jax.teachers.purity import Rows, check_repeats, eagerly, probe_rows, pure_policy
 from orcaid_jax.teachers.teacher import Teacher
 
@@ -32,15 +31,16 @@ def adopt(agent: Any, task: Env | Model, role: str) -> Actor:
     agent, spec, layout = loaded(agent), task.spec, task.layout if isinstance(task, Env) else None
     _check_kind(agent, spec, role)
     warn_if_unscaled(agent, spec)
-    warn_if_held_to_mask(agent, spec, role)
     if isinstance(agent, Teacher):
-        inputs = _inputs(agent, spec, layout)
-        if agent.masked and inputs is not None and spec.ends_with_flags:
-            spec = replace(spec, masked=True)  # it obeys them, even beside one that does not
-        agent = Partial(functools.partial(_outputs, spec), agent, inputs)
+        spec = spec if ignores_mask(agent, spec) else held_to_mask(spec)
+        warn_if_held_to_mask(agent, spec, role)
+        agent = Partial(functools.partial(_outputs, spec), agent, _inputs(agent, spec, layout))
     elif callable(agent) and not isinstance(agent, Model):
-        rows = probe_rows(spec, layout)
-        return pure_policy(_of_one_row(agent, rows, spec, layout, role), rows, spec, role)
+        held = held_to_mask(spec)
+        rows = probe_rows(held, layout)
+        agent = _of_one_row(agent, rows, held, layout, role)
+        agent = functools.partial(legal_scores, agent, held) if spec.mask_ignored else agent
+        return pure_policy(agent, rows, spec, role)
     return as_policy(agent, spec, role)
 
 

@@ -4,9 +4,14 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidWarning
 from orcaid_jax.core.model import Model
+from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.loading import loaded
 from orcaid_jax.teachers.teacher import Teacher
@@ -18,15 +23,27 @@ class HeldToMask(OrcaidWarning):
 
 def task_for(env: Env, *agents: Any) -> Env:
     """The task, with its flags as plain features if one of the agents does not obey them."""
-    if env.spec.masked and any(_ignores_mask(loaded(agent), env.spec) for agent in agents):
-        return replace(env, spec=replace(env.spec, masked=False))
+    if env.spec.masked and any(ignores_mask(loaded(agent), env.spec) for agent in agents):
+        return replace(env, spec=replace(env.spec, masked=False, mask_ignored=True))
     return env
+
+
+def held_to_mask(spec: Spec) -> Spec:
+    """For an agent that obeys the flags, even beside one that does not."""
+    return replace(spec, masked=True, mask_ignored=False) if spec.mask_ignored else spec
+
+
+def legal_scores(function: Policy, spec: Spec, row: Any) -> Any:
+    """Its index as it is, or its scores with the illegal ones ruled out."""
+    action, xp = function(row), jnp if isinstance(row, jax.Array) else np
+    gives_scores = not isinstance(action, tuple) and np.shape(action)[-1:] == (len(spec.actions),)
+    return xp.where(spec.legal(row), xp.asarray(action), -np.inf) if gives_scores else action
 
 
 def warn_if_held_to_mask(agent: Any, spec: Spec, role: str) -> None:
     if not (spec.masked and isinstance(agent, Teacher)):
         return
-    if _ignores_mask(agent, spec):
+    if ignores_mask(agent, spec):
         doubt = "was trained without masks"
         remedy = "Distil it afresh to get rules that act as it does"
     elif agent.masked is None and agent.width != len(spec.features):
@@ -42,7 +59,7 @@ def warn_if_held_to_mask(agent: Any, spec: Spec, role: str) -> None:
     )
 
 
-def _ignores_mask(agent: Any, spec: Spec) -> bool:
+def ignores_mask(agent: Any, spec: Spec) -> bool:
     if isinstance(agent, Model):
         return agent.spec.free_choice and agent.spec.ends_with_flags
     if not isinstance(agent, Teacher):
