@@ -3,7 +3,9 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import random
+import time
 from pathlib import Path
 
 import gymnasium
@@ -82,9 +84,11 @@ def advancing_key():
         lambda: rate_limited,
         delayed,
         warming_up,
+        lambda: lambda obs, steps=itertools.count(): obs[2] * (next(steps) > 400),  # noqa: B008
         advancing_key,
         lambda: lambda obs, key: jnp.where(jax.random.uniform(key) < 0.05, 2.0, obs[2]),
         lambda: lambda obs: obs[2] + 0.01 * np.random.default_rng().normal(),
+        lambda: lambda obs: 2.0 if random.SystemRandom().random() < 0.02 else obs[2],
         lambda: seldom(np.random.default_rng(0).random),
         lambda: seldom(random.Random(0).random),
         lambda: seldom(lambda: np.random.rand()),
@@ -105,10 +109,17 @@ def test_every_way_in_refuses_a_pi_controller_and_leaves_it_usable(env):
         observation_space = gymnasium.spaces.Box(-1, 1, (len(rules.spec.features),))
         action_space = gymnasium.spaces.Box(-1, 1, (len(rules.spec.actions),))
 
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(self.observation_space.shape, np.float32), {}
+
+        def step(self, action):
+            return self.reset()[0], 0.0, True, False, {}
+
     for call in (
         lambda: ox.distill(KEY, env, controller),
         lambda: ox.evaluate(KEY, env, controller),
         lambda: ox.evaluate(KEY, env, lambda obs: obs[0], teacher=controller),
+        lambda: ox.evaluate(KEY, env, jax.jit(controller.__call__)),
         lambda: ox.sweep(jax.random.split(KEY, 2), env, controller),
         lambda: ox.finetune(KEY, Plant(), rules, teacher=controller),
         lambda: ox.improve(KEY, Plant(), rules, controller),
@@ -166,14 +177,11 @@ def test_a_function_that_counts_caches_logs_and_draws_in_vain_is_traced_and_keep
     globals()["LAST"] = 0.0
 
 
-def test_a_function_without_effects_is_asked_only_a_few_times(env):
-    class Opaque(bytearray):
-        def __call__(self, obs):
-            self.append(0)
-            return obs[0]
-
-    adopt(function := Opaque(), env, "teacher")
-    assert len(function) < 40
+def test_a_slow_function_is_asked_only_a_few_times(env, monkeypatch):
+    calls = []
+    monkeypatch.setattr(time, "process_time", lambda: float(len(calls)))
+    adopt(lambda obs: calls.append(1) or obs[0], env, "teacher")
+    assert len(calls) < 15
 
 
 @pytest.mark.parametrize("transform", [jax.vmap, lambda f: jax.jit(jax.vmap(f))])

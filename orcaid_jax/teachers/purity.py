@@ -1,7 +1,6 @@
 """Refusing a function that has hidden state or samples, since tracing would freeze either."""
 
 import contextlib
-import itertools
 import time
 import warnings
 from collections.abc import Iterable, Iterator
@@ -27,10 +26,12 @@ from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.side_effects import Snapshot, leaving_no_tracers
 
-_ROWS = 16
-# A function that stores or draws anything may only seldom act on it, so it is asked for longer.
-# Each pass holds each row for this many calls, which also unwinds a saturated integral.
-_HOLDS, _MOST_SECONDS = (1, 1, 1, 1, 4, 16, 64, 128), 1.0
+_ROWS, _LEAST_ROWS = 16, 3
+_MOST_SECONDS = 0.5  # for each stage: an eager `scan` or `cond` compiles at every call
+_BRIEF_SECONDS = 0.05  # for the last stage, if the function is not seen to store or draw anything
+# That stage finds what is seldom acted on. Each pass holds each row for this many calls,
+# which also unwinds a saturated integral.
+_HOLDS = 1, 1, 1, 1, 4, 16, 64, 128
 _ASK_AGAIN_EVERY = 32  # calls, on the host
 _ROUNDING = 1e-4  # of the largest action: threads and warm-started solvers differ by less
 
@@ -39,7 +40,11 @@ Rows = Float[np.ndarray, "N F"]
 
 def pure_policy(function: Policy, rows: Rows, spec: Spec, role: str) -> TracedPolicy | HostPolicy:
     """`as_policy`, for a user's function whose action depends on the observation alone."""
-    has_effects, compared = check_repeats(function, rows, role)
+    with leaving_no_tracers(function) as before:
+        has_effects, compared = check_repeats(function, rows, role)
+        if compared and before.remove_tracers():  # a `jit` of its own has frozen what it stores
+            with jax.disable_jit():
+                check_repeats(function, rows, role)
     with leaving_no_tracers(function):
         if not has_effects or _traces_alike(function, rows[0]):
             policy = as_policy(function, spec, role)
@@ -64,10 +69,9 @@ def probe_rows(spec: Spec, layout: Layout | None) -> Rows:
     rows[:, binary] = rng.integers(2, size=(_ROWS, sum(binary)))
     start = 0
     for part in layout.parts if layout else ():
-        for count in map(len, part.choices):
-            rows[:, start : start + count] = np.arange(count) == rng.integers(
-                count, size=(_ROWS, 1)
-            )
+        for count in map(len, part.choices):  # a category is one-hot
+            chosen = rng.integers(count, size=(_ROWS, 1))
+            rows[:, start : start + count] = np.arange(count) == chosen
             start += count
         start += 0 if part.choices else len(part.features)
     rows[:, spec.observed :] = 1
@@ -80,12 +84,14 @@ def check_repeats(function: Policy, rows: Rows, role: str) -> tuple[bool, bool]:
     Returns whether its calls have side effects, and whether there were answers to compare: one
     that closes over tracers gives none.
     """
+    rng = np.random.default_rng(0)
     with eagerly():
         # NumPy code may write to its input, and JAX code may use `.at`.
         for array in np.array, jnp.array:
-            if first := dict(_answers(function, array, rows, range(len(rows)))):
+            some = _in_time(rng.permutation(len(rows)), _MOST_SECONDS)
+            if first := dict(_answers(function, array, rows, some)):
                 break
-        before, rng = Snapshot(function), np.random.default_rng(0)
+        before = Snapshot(function)
         if not first or is_traced(first):
             list(_answers(function, array, rows, first))
             return before.changed(), False
@@ -96,10 +102,9 @@ def check_repeats(function: Policy, rows: Rows, role: str) -> tuple[bool, bool]:
                 raise _refusal(role)
 
         ask(rng.permutation(list(first)))
-        if has_effects := before.changed():
-            order = np.concatenate([rng.permutation(list(first)).repeat(n) for n in _HOLDS])
-            end = time.process_time() + _MOST_SECONDS
-            ask(itertools.takewhile(lambda _: time.process_time() < end, order))
+        has_effects = before.changed()
+        order = np.concatenate([rng.permutation(list(first)).repeat(n) for n in _HOLDS])
+        ask(_in_time(order, _MOST_SECONDS if has_effects else _BRIEF_SECONDS))
     return has_effects, True
 
 
@@ -131,6 +136,16 @@ class _Watched:
         self._earlier = obs, _numbers(action)
         self._size = max(self._size, _size(self._earlier[1]))
         return action
+
+
+def _in_time(order: Iterable[int], seconds: float) -> Iterator[int]:
+    """The clock starts after the first call, which may compile."""
+    start = time.process_time()
+    for count, row in enumerate(order):
+        start = time.process_time() if count == 1 else start
+        if count >= _LEAST_ROWS and time.process_time() > start + seconds:
+            return
+        yield row
 
 
 def _answers(

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 _MOST_OBJECTS = 20_000  # the nearest, since an agent may hold a replay buffer
+_SMALL = 64
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 _ATOMS = int, float, str, bytes, type(None), np.ndarray, np.generic, jax.Array, jax.core.Tracer
@@ -28,18 +29,21 @@ class Snapshot:
 
     def __init__(self, root: Any) -> None:
         self._holders = list(_reachable(root))
-        self._draws = self._generator_states()
+        self._contents = self._inner_states()
 
     def changed(self) -> bool:
         """Whether anything was stored since, or a random number drawn."""
-        return any(self._stores()) or self._draws != self._generator_states()
+        return any(self._stores()) or self._contents != self._inner_states()
 
-    def remove_tracers(self) -> None:
-        """Undo each store of something that holds a tracer."""
+    def remove_tracers(self) -> bool:
+        """Undo each store of something that holds a tracer, and say if there was one."""
+        found = False
         for holder, before, stored in list(self._stores()):
             for key, value in reversed(stored.items()):
-                if any(isinstance(x, jax.core.Tracer) for x, _ in _reachable(value)):
+                if any(issubclass(type(x), jax.core.Tracer) for x, _ in _reachable(value)):
                     _put_back(holder, key, before)
+                    found = True
+        return found
 
     def _stores(self) -> Iterator[tuple[Any, Slots, Slots]]:
         for holder, before in self._holders:
@@ -48,10 +52,13 @@ class Snapshot:
             if stored or len(now) != len(before):
                 yield holder, before, stored
 
-    def _generator_states(self) -> bytes:
+    def _inner_states(self) -> bytes:
+        """Of generators, counters and small arrays, which change in place."""
         states: list[Any] = [random.getstate(), np.random.get_state(legacy=False)]
         own = [x for x, _ in self._holders]
         states += [x for x in own if type(x) in _GENERATORS]
+        states += [repr(x) for x in own if type(x) is itertools.count]
+        states += [x.tobytes() for x in own if type(x) is np.ndarray and x.size <= _SMALL]
         if torch := sys.modules.get("torch"):
             own.append(torch.default_generator)
             states += [x.get_state().numpy() for x in own if type(x) is torch.Generator]
@@ -59,11 +66,11 @@ class Snapshot:
 
 
 @contextlib.contextmanager
-def leaving_no_tracers(function: Any) -> Iterator[None]:
+def leaving_no_tracers(function: Any) -> Iterator[Snapshot]:
     """For tracing a function that may keep what it sees, as one with a log does."""
     before = Snapshot(function)
     try:
-        yield
+        yield before
     finally:
         before.remove_tracers()
 
