@@ -1,5 +1,6 @@
 """What the loop asks of a student."""
 
+import math
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import jax.numpy as jnp
@@ -20,6 +21,9 @@ class Stage(NamedTuple):
     size: Float[ArrayLike, ""] | None  # the size not to exceed
     rivals: Int[ArrayLike, ""] = 0  # models grown afresh, which win if they fit better
     turn: Int[ArrayLike, ""] = 0  # counts the fits, so that rivals can differ from one to the next
+    # How many times over each unit of size must earn what chance would give it. None for a
+    # teacher's own labels, which have no noise.
+    strictness: Float[ArrayLike, ""] | None = None
 
 
 @runtime_checkable
@@ -61,6 +65,14 @@ def checked_size(max_size: Any, spec: Spec) -> Float[Array, ""] | None:
     """The smallest rule is one discrete action, or else one constant for each action."""
     least = 1 if spec.free_choice else len(spec.actions)
     return None if max_size is None else as_scalar("max_size", max_size, least)
+
+
+def chance_gain(rows: Int[ArrayLike, ""], features: int) -> Float[Array, ""]:
+    """The fall in summed squared error, in noise variances, that a term seldom gets by luck.
+
+    This is the extended Bayesian information criterion, with a little more for short logs.
+    """
+    return jnp.log(jnp.float32(rows)) + 2 * math.log(features) + 2
 
 
 def step_toward(

@@ -5,6 +5,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 _POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(39)], np.float32)
+# A cut may lie this share of the gap between two values from its middle, to have fewer digits.
+_LEEWAY = 0.45
 
 
 def round_within(value: Float[Array, "..."], tolerance: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -16,6 +18,12 @@ def round_within(value: Float[Array, "..."], tolerance: Float[Array, "..."]) -> 
     rounded = jnp.where(jnp.abs(coarse - value) <= tolerance, coarse, fine)
     rounded = jnp.where(jnp.abs(value) <= tolerance, 0, rounded)
     return jnp.where(tolerance > 1e-7 * jnp.abs(value), rounded, value)
+
+
+def between(below: Float[Array, "*N"], above: Float[Array, "*N"]) -> Float[Array, "*N"]:
+    """A short decimal that is at least `below`, and less than `above`."""
+    middle = round_within(below / 2 + above / 2, _LEEWAY * (above - below))
+    return jnp.where(jnp.isinf(above), above, jnp.where(middle < above, middle, below))
 
 
 def tidy(values: Float[Array, "..."]) -> Float[np.ndarray, "..."]:

@@ -12,16 +12,14 @@ from orcaid_jax.core.devices import sharded
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import Stage, checked_size
+from orcaid_jax.core.student import Stage, chance_gain, checked_size
 from orcaid_jax.core.tree import MAX_DEPTH, Tree, level_nodes
-from orcaid_jax.numerics.decimals import round_within
-from orcaid_jax.numerics.moments import divide, mean_and_std
+from orcaid_jax.numerics.decimals import between, round_within
+from orcaid_jax.numerics.moments import divide, matmul, mean_and_std
 from orcaid_jax.numerics.sampling import sample_of
 from orcaid_jax.students.constant_heads import mean_actions, pruned, ranked_actions
 
 _EDGE_ROWS, _MAX_BINS, _ZOOMS = 2048, 4096, 3
-# A cut may lie this share of the gap between two values from its middle, to have fewer digits.
-_LEEWAY = 0.45
 # Of the deviation of a continuous action.
 _HEAD_ROUNDING = 1e-4
 # Gains below this share of the targets' variance are rounding noise.
@@ -74,7 +72,14 @@ class AxisTree:
             offsets = round_within(mean + std * heads.offsets, _HEAD_ROUNDING * std)
             heads = heads._replace(offsets=offsets)
         worth = jnp.where(tree.weights != 0, jnp.inf, 0.0)
-        return pruned(tree, heads, worth, stage.size, 0.0).tallied(data.obs, weight)
+        price: ArrayLike = 0.0
+        if stage.strictness is not None:
+            # In a discrete tree a unit of size must mend a row.
+            noise = matmul(weight, centred.target**2).mean()
+            noise += heads.errors[len(tree.thresholds) :].sum() / len(spec.actions)
+            luck = 1 if spec.discrete else noise * chance_gain(data.count, len(spec.features))
+            price = stage.strictness * luck / data.count
+        return pruned(tree, heads, worth, stage.size, price).tallied(data.obs, weight)
 
     def _grown(self, key: PRNGKeyArray, tree: Tree, data: Dataset, depth: ArrayLike) -> Tree:
         edges = _edges(sample_of(key, data, max(_EDGE_ROWS, self.bins)), self.bins)
@@ -93,7 +98,7 @@ class AxisTree:
             values, beyond = data.obs[rows, feature[node]], bins[feature[node], rows] - cut[node]
             gain, right = search.zoomed(values, gains.max(axis=0), beyond)
             splits = (gain > _NO_GAIN) & (level < jnp.int32(depth))
-            threshold = _middle(search.greatest(values, ~right), -search.greatest(-values, right))
+            threshold = between(search.greatest(values, ~right), -search.greatest(-values, right))
             weights = jax.nn.one_hot(feature, len(bins), dtype=jnp.float32) * splits[:, None]
             nodes = level_nodes(level)
             tree = replace(
@@ -171,11 +176,6 @@ def _edges(sample: Dataset, bins: int) -> Float[Array, "F bins-1"]:
         distinct = jnp.unique(real, size=len(real) + 1, fill_value=jnp.inf)
         count, steps = jnp.isfinite(distinct).sum(), jnp.arange(1, bins)
         above = jnp.minimum(jnp.maximum(steps * count // bins, steps), count)
-        return _middle(distinct[above - 1], distinct[above])
+        return between(distinct[above - 1], distinct[above])
 
     return jax.lax.map(of_feature, sample.obs.T)
-
-
-def _middle(below: Float[Array, "*N"], above: Float[Array, "*N"]) -> Float[Array, "*N"]:
-    middle = round_within(below / 2 + above / 2, _LEEWAY * (above - below))
-    return jnp.where(jnp.isinf(above), above, jnp.where(middle < above, middle, below))

@@ -39,7 +39,8 @@ def with_actions(data: Dataset, settings: Settings) -> Shaper:
         tree = replace(tree, region=names, offsets=heads.offsets[len(tree.thresholds) :])
         tilts = Tilts.of(tree, data, WrongAction())
         sparser = functools.partial(tilts.sparser, tree)
-        return pruned(tree, heads, tilts.worth, stage.size, _LEAST_ROWS / data.count, sparser)
+        rows = _LEAST_ROWS * (1 if stage.strictness is None else stage.strictness)
+        return pruned(tree, heads, tilts.worth, stage.size, rows / data.count, sparser)
 
     return shaped
 

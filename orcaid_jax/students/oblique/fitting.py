@@ -84,7 +84,7 @@ def _best_tree(
             if size is not None:
                 size = step_toward(tree.size, size, passes - done)
                 size = jnp.where((done == 0) & (passes > 1), jnp.inf, size)
-            this = Stage(jnp.where(done > 0, depth, keep), depth, size)
+            this = stage._replace(keep=jnp.where(done > 0, depth, keep), depth=depth, size=size)
             warm = (done > 0) | ((keep > 0) & (keep == depth))
             return one_pass(jax.random.fold_in(key, number * _PASSES + done), tree, this, warm)
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import Stage
+from orcaid_jax.core.student import Stage, chance_gain
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.least_squares import eliminate, regress
-from orcaid_jax.numerics.moments import combine
+from orcaid_jax.numerics.moments import combine, divide
 from orcaid_jax.numerics.sampling import sample_of
 from orcaid_jax.students.oblique.budget import Tilts, prune_splits
 from orcaid_jax.students.oblique.growth import Shaper, grow, without_starved_leaves
@@ -43,22 +43,36 @@ def with_formulas(
         if clipped and settings.refine_steps:
             # Least squares cannot see the clip, so it is given targets that allow for it.
             latent = select(warm, through_the_clip(tree, data, loss.bounds), unclipped)
+        luck = None
+        if stage.strictness is not None:
+            luck = stage.strictness * chance_gain(data.count, data.obs.shape[1]) / data.count
         if tree.depth:
             tree = grow(key, tree, latent, stage.keep, stage.depth, settings)
-            if stage.size is not None:
-                tree = _pruned(tree, latent, loss, stage.size)
+            if stage.size is not None or luck is not None:
+                tree = _pruned(tree, latent, loss, stage.size, luck)
             tree = without_starved_leaves(tree, data, settings.min_samples / 2)
         adjacent = touching_leaves(tree, sample)
         tree, regions = merge(tree, leaf_moments(tree, latent), adjacent, settings.max_mse)
-        return fit_heads(tree, regions, settings.tolerance, stage.size)
+        tolerance = settings.tolerance
+        if luck is not None:
+            tolerance = jnp.maximum(tolerance, divide(luck, regions.weight)[:, None])
+        return fit_heads(tree, regions, tolerance, stage.size)
 
     return shaped
 
 
-def _pruned(tree: Tree, data: Dataset, loss: ClippedSquares, size: Float[ArrayLike, ""]) -> Tree:
+def _pruned(
+    tree: Tree,
+    data: Dataset,
+    loss: ClippedSquares,
+    size: Float[ArrayLike, ""] | None,
+    luck: Float[Array, ""] | None,
+) -> Tree:
+    """`luck` is the share of the mean squared error that one term may remove by chance."""
     width, leaves = tree.weights.shape[1], leaf_moments(tree, data)
     gains, offsets = jax.vmap(regress, (0, None))(leaves, jnp.ones(width, bool))
     names = jnp.arange(len(tree.region), dtype=jnp.int32)
     tilts = Tilts.of(replace(tree, region=names, gains=gains, offsets=offsets), data, loss)
     heads = jax.vmap(eliminate, (0, None))(for_every_node(leaves, combine), width)
-    return prune_splits(tree, tilts, heads, size)
+    noise = heads.error[len(tree.thresholds) :].sum(axis=0).mean()
+    return prune_splits(tree, tilts, heads, size, 0.0 if luck is None else luck * noise)

@@ -19,7 +19,7 @@ def leaf_moments(tree: Tree, data: Dataset) -> Moments:
 
 
 def fit_heads(
-    tree: Tree, regions: Moments, tolerance: Float[Array, ""], size: Float[ArrayLike, ""] | None
+    tree: Tree, regions: Moments, tolerance: Float[Array, "#L 1"], size: Float[ArrayLike, ""] | None
 ) -> Tree:
     """Least squares with backward elimination, for each region and action.
 
