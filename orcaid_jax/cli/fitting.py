@@ -1,7 +1,6 @@
 """The command that fits rules to a log."""
 
 import argparse
-import math
 import sys
 
 import jax
@@ -9,13 +8,13 @@ import jax
 import orcaid_jax as ox
 from orcaid_jax.cli import inputs
 from orcaid_jax.cli.commands import chosen_student, publish
-from orcaid_jax.rules.text import quoted
 
 
 def add_arguments(fit: argparse.ArgumentParser) -> None:
-    fit.add_argument("log", help="a CSV or .npz file with one row for each step")
+    fit.add_argument("log", help="a CSV, .xlsx, .parquet or .npz file with one row for each step")
     inputs.add_names(fit, "--actions", "the columns that are actions")
-    inputs.add_names(fit, "--exclude", "columns that are no features, such as the time")
+    inputs.add_names(fit, "--exclude", "columns that are no features, such as a note")
+    inputs.add_names(fit, "--include", "columns to use although they look like a clock or a leak")
     inputs.add_names(fit, "--feature-names", "in place of the log's own")
     inputs.add_names(fit, "--action-names", "in place of the log's own")
     fit.add_argument(
@@ -44,14 +43,8 @@ def fit(options: argparse.Namespace) -> None:
         action_names=options.action_names,
         action_bounds=options.action_bounds,
         exclude=options.exclude or (),
+        include=options.include or (),
         discrete=options.discrete,
     )
-    spec, (rows, *figures) = publish(model, options.out).spec, jax.device_get(model.held_out)
-    print(f"{'features':<18}{', '.join(map(quoted, spec.feature_names))}")
-    print(f"{'held-out rows':<18}{rows}")
-    if spec.discrete:
-        print(f"{'agreement':<18}{figures[0]:.1%} of those")
-        return
-    for name, error, share in zip(spec.action_names, *figures, strict=True):
-        explained = f", R^2 {share:.4f}" * (not math.isnan(share))
-        print(f"{'held-out error':<18}{quoted(name)}: root mean square {error:.3g}{explained}")
+    publish(model, options.out)
+    print(model.report, flush=True)

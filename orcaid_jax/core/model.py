@@ -66,6 +66,7 @@ class Fitted(Model):
 
     status: Int[Array, ""] = dataclasses.field(kw_only=True)
     held_out: HeldOut | HeldOutChoices | None = dataclasses.field(default=None, kw_only=True)
+    report: Any = dataclasses.field(default=None, kw_only=True)  # a log's `FitReport`
 
     def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         return jnp.where(self.status == 0, super().values(obs), jnp.nan)

@@ -1,26 +1,17 @@
-"""Fitting a student to arrays, with no environment and no teacher."""
+"""From a user's arrays to rows that a student can fit."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.dataset import MAX_ROWS, Dataset
-from orcaid_jax.core.devices import from_first_device
-from orcaid_jax.core.errors import OrcaidError, Status, failure
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import MAX_WIDTH, Bounds, Spec, choices, variables
-from orcaid_jax.core.student import Stage, Student
-from orcaid_jax.numerics.moments import divide
-
-_RIVALS = 2
-_SCALE_ROWS = 256
-_FULL_WEIGHT_REACH = 20  # times the width of the middle 90% of a feature
+from orcaid_jax.logs import check_words
 
 
 def as_dataset(
@@ -31,7 +22,7 @@ def as_dataset(
     action_bounds: Bounds,
     discrete: bool,
 ) -> tuple[Dataset, Spec]:
-    if discrete and not is_traced(actions) and np.asarray(actions).dtype.kind == "U":
+    if discrete and not is_traced(actions):
         actions, action_names = _numbered(np.asarray(actions), action_names)
     obs, actions = _as_table("obs", obs), _as_table("actions", actions)
     if len(obs) != len(actions):
@@ -49,23 +40,27 @@ def as_dataset(
     return Dataset(obs, actions, jnp.ones(len(obs), jnp.float32)), spec
 
 
-@jax.jit
-def fit_once(key: PRNGKeyArray, data: Dataset, student: Student, blank: Fitted) -> Fitted:
-    finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()
-    data = jax.tree.map(jnp.nan_to_num, replace(data, target=blank.spec.clip(data.target)))
-    data = replace(data, weight=_bounded_leverage(data.obs))
-    start = replace(blank, status=failure(~finite, Status.DATA))
-    stage = Stage(0, student.max_depth, student.max_size, _RIVALS)
-    return from_first_device(student.fit(key, data, start, stage))
+def _numbered(
+    labels: np.ndarray, names: Sequence[str] | None
+) -> tuple[np.ndarray, Sequence[str] | None]:
+    """Each word's place among the names, which by default are the words in sorted order.
 
-
-def _numbered(words: np.ndarray, names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
-    """Each word's place among the names, which by default are the words in sorted order."""
-    distinct, places = np.unique(words, return_inverse=True)
-    names = distinct.tolist() if names is None else list(names)
-    if unknown := [word for word in distinct.tolist() if word not in names]:
+    Whole numbers that cannot be indices, such as -1, 0 and 1, count as words.
+    """
+    numbers = labels.dtype.kind in "fi" and labels.size == len(np.atleast_1d(labels)) > 0
+    whole = numbers and np.isfinite(labels).all() and not (labels % 1).any()
+    if labels.dtype.kind == "U":
+        check_words(labels, names)
+    elif not whole or 0 <= labels.min() <= labels.max() < MAX_WIDTH:
+        return labels, names
+    distinct, places = np.unique(labels, return_inverse=True)
+    words = [str(int(label) if whole else label) for label in distinct]
+    if names is None or (whole and len(names) == len(words) and set(names) != set(words)):
+        return places.reshape(labels.shape), names or words
+    if unknown := [word for word in words if word not in names]:
         raise OrcaidError(f"the action {unknown[0]!r} is not among action_names; {choices(names)}")
-    return np.array([names.index(word) for word in distinct])[places].reshape(words.shape), names
+    indices = np.array([list(names).index(word) for word in words])
+    return indices[places].reshape(labels.shape), names
 
 
 def _one_hot(indices: Float[Array, "N"], count: int | None) -> Float[Array, "N A"]:
@@ -84,21 +79,14 @@ def _one_hot(indices: Float[Array, "N"], count: int | None) -> Float[Array, "N A
     return jnp.where(hot.any(axis=1, keepdims=True), jnp.float32(hot), jnp.nan)
 
 
-def _bounded_leverage(obs: Float[Array, "N F"]) -> Float[Array, "N"]:
-    """Weights that keep a stray row, such as a log's 99999, from swamping all others in float32."""
-    spaced = obs[np.linspace(0, len(obs) - 1, min(len(obs), _SCALE_ROWS)).astype(int)]
-    low, middle, high = jnp.quantile(spaced, jnp.float32([0.05, 0.5, 0.95]), axis=0)
-    reach = divide(jnp.abs(obs - middle), high - low).max(axis=1)
-    return jnp.clip(_FULL_WEIGHT_REACH / reach, 1e-15, 1) ** 2
-
-
 def _as_table(name: str, values: Any) -> Float[Array, "N columns"]:
     try:
         with np.errstate(over="ignore"):
             table = (jnp if is_traced(values) else np).asarray(values, np.float32)
     except (TypeError, ValueError) as error:
         raise OrcaidError(f"{name} must be an array of numbers: {error}") from error
-    if table.ndim not in (1, 2) or not table.size:
+    # A buffer of one environment has shape (N, 1, F).
+    if not table.ndim or not table.size or sum(side > 1 for side in table.shape[1:]) > 1:
         raise OrcaidError(f"{name} must have one row for each state, not shape {table.shape}")
     if len(table) > MAX_ROWS:
         raise OrcaidError(f"{name} has {len(table):,} rows, and the limit is {MAX_ROWS:,}")

@@ -1,0 +1,112 @@
+"""The order of the steps in a fit to rows that may hold noise, strays and rare behaviour."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.devices import from_first_device
+from orcaid_jax.core.errors import Status, failure
+from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.pytree import put, select, stack, take
+from orcaid_jax.core.student import NoRules, Stage, Student
+from orcaid_jax.core.tree import Tree
+from orcaid_jax.offline.grafting import grafted
+from orcaid_jax.offline.rare import RareRule, propose_rules
+from orcaid_jax.offline.strays import Strays, find_strays
+from orcaid_jax.offline.support import RIVALS, supported_tree
+from orcaid_jax.offline.usual import glitches
+from orcaid_jax.students import ObliqueTree
+
+_RARE_SHARE = 2 / 3  # of the size, at most
+
+
+@jax.jit(static_argnames="plain")
+def learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Fitted, plain: bool) -> Fitted:
+    """With `plain`, one fit of the student is all: no pruning of noise, and no rare rules."""
+    spec = blank.spec
+    finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()
+    data = jax.tree.map(jnp.nan_to_num, replace(data, target=spec.clip(data.target)))
+    blank = replace(blank, status=failure(~finite, Status.DATA))
+    strays = find_strays(data.obs if spec.discrete else jnp.hstack([data.obs, data.target]))
+    if isinstance(blank, Tree) and not plain:
+        return _tree_and_rare_rules(key, data, strays, student, blank)
+    # A tree can split a far group off, but it would set the scale of any other student.
+    weight = jnp.where(strays.lone | isinstance(student, NoRules), strays.weight, 1)
+    stage = Stage(0, student.max_depth, student.max_size, RIVALS)
+    data = replace(data, weight=data.weight * weight)
+    return from_first_device(student.fit(key, data, blank, stage))
+
+
+class _Search(NamedTuple):
+    rules: RareRule  # a batch, whose unused places come last
+    count: Int[Array, ""]
+    open_rows: Bool[Array, "N"]  # no rare rule takes them
+    size: Float[Array, ""]  # what the tree for those rows may have
+    whole: Tree
+    cleaned: Bool[Array, ""]  # glitches have been taken out of the open rows
+    done: Bool[Array, ""]
+
+
+def _tree_and_rare_rules(
+    key: PRNGKeyArray, data: Dataset, strays: Strays, student: Student, blank: Tree
+) -> Tree:
+    """Fit a tree. While it misses a rare behaviour, give that a rule and refit the rest."""
+    spec, depth = blank.spec, blank.depth
+    budget = jnp.float32(student.max_size)
+    # Strays would swamp the tree's sums in float32. A group of them may get a rare rule.
+    common = data.weight * (strays.weight == 1)
+    if not depth:
+        return supported_tree(
+            key, replace(data, weight=common), student, blank, jnp.int32(0), budget
+        )
+    least = 1 if spec.discrete else len(spec.actions)
+    constant = replace(blank, offsets=blank.offsets.at[:, :least].set(-1))
+
+    def size_of(rules: RareRule) -> Int[Array, ""]:
+        return grafted(constant, rules).size - least
+
+    def step(state: _Search) -> _Search:
+        rows = replace(data, weight=common * state.open_rows)
+        levels = depth - state.rules.cuts.count
+        tree = supported_tree(key, rows, student, blank, levels, state.size)
+        whole, taken = grafted(tree, state.rules), size_of(state.rules)
+        # Each of the tree's rules also pays for its uses of the rare conditions.
+        smaller = jnp.floor(tree.size * (budget - taken) / (whole.size - taken))
+        shrunk = state._replace(size=jnp.maximum(jnp.minimum(smaller, state.size - 1), least))
+
+        allowed = jnp.minimum(_RARE_SHARE * budget, budget - least)
+        terms = (allowed - taken - 3) / len(spec.actions) - 1
+        oblique = isinstance(student, ObliqueTree)
+        found, merits = propose_rules(key, tree, rows, state.open_rows, oblique, terms)
+        extended = jax.vmap(put, (None, None, 0))(state.rules, state.count, found)
+        sizes = jax.lax.map(size_of, extended)
+        spare = levels - jnp.minimum(_levels_used(tree), max(depth // 2, 1))
+        merits *= (sizes <= allowed) & (jax.vmap(lambda cuts: cuts.count)(found.cuts) <= spare)
+        best = jnp.argmax(merits)
+        outside = state.open_rows & ~take(found.cuts, best).hold(data.obs).all(axis=1)
+        more = state._replace(
+            rules=take(extended, best),
+            count=state.count + 1,
+            open_rows=outside,
+            size=budget - sizes[best],
+        )
+        # They would pass for noise, and so make real splits look like luck.
+        wild = glitches(tree, rows) & ~state.cleaned
+        last = state._replace(
+            open_rows=state.open_rows & ~wild, whole=whole, cleaned=wild.any(), done=~wild.any()
+        )
+        too_large = (whole.size > budget) & (state.size > least)
+        return from_first_device(select(too_large, shrunk, select(merits[best] > 0, more, last)))
+
+    rules, open_rows = stack([RareRule.none(spec)] * depth), (data.weight > 0) & ~strays.lone
+    start = _Search(rules, jnp.int32(0), open_rows, budget, blank, jnp.bool(False), jnp.bool(False))
+    whole = jax.lax.while_loop(lambda state: ~state.done, step, start).whole
+    return whole.tallied(data.obs, data.weight)
+
+
+def _levels_used(tree: Tree) -> Int[Array, ""]:
+    return jnp.sum((tree.leaf_sides != 0) & tree.splits[:, None], axis=0).max()

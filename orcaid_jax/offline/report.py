@@ -1,0 +1,99 @@
+"""How well a model fits its log: on average, at its worst, and for each discrete action."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.model import HeldOut, HeldOutChoices
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.rules.text import quoted
+
+_WORST_ROWS = 3
+_FEW_VALUES = 10
+
+
+@pytree
+class FitReport:
+    """It prints itself. All but `held_out` is about the returned model, on all rows of the log.
+
+    Attributes:
+        held_out: The figures of a second fit, on the fifth of the rows that it never saw.
+        worst_rows: For each continuous action, the rows with the largest errors, counted from 0.
+        worst_logged: The logged actions in those rows.
+        worst_fitted: The model's.
+        few_values: Whether each continuous action holds just a few whole numbers.
+        confusion: For discrete actions, the count of rows by logged action and by the model's.
+    """
+
+    spec: Spec = static()
+    held_out: HeldOut | HeldOutChoices
+    worst_rows: Int[np.ndarray, "A K"] | None = None
+    worst_logged: Float[np.ndarray, "A K"] | None = None
+    worst_fitted: Float[np.ndarray, "A K"] | None = None
+    few_values: Bool[np.ndarray, "A"] | None = None
+    confusion: Int[np.ndarray, "A A"] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        data: Dataset,
+        values: Float[np.ndarray, "N A"],
+        held: Bool[np.ndarray, "N"],
+        held_values: Float[np.ndarray, "H A"],
+    ) -> "FitReport":
+        target = np.asarray(data.target, float)
+        if spec.discrete:
+            logged, confusion = target.argmax(axis=1), np.zeros((len(spec.actions),) * 2, int)
+            np.add.at(confusion, (logged, values.argmax(axis=1)), 1)
+            agreement = np.mean(held_values.argmax(axis=1) == logged[held])
+            return cls(spec, HeldOutChoices(held.sum(), agreement), confusion=confusion)
+        error = np.mean((held_values - target[held]) ** 2, axis=0)
+        variance = np.where(np.ptp(target[held], axis=0) > 0, target[held].var(axis=0), np.nan)
+        rows = np.argsort(-np.abs(values - target), axis=0, kind="stable")[:_WORST_ROWS]
+        few = [
+            not (each % 1).any() and 1 < len(np.unique(each)) <= _FEW_VALUES for each in target.T
+        ]
+        return cls(
+            spec,
+            HeldOut(held.sum(), np.sqrt(error), 1 - error / variance),  # type: ignore[arg-type]
+            rows.T,
+            *(np.take_along_axis(each, rows, axis=0).T for each in (target, values)),
+            few_values=np.array(few),
+        )
+
+    def __str__(self) -> str:
+        lines = [
+            ("features", ", ".join(map(quoted, self.spec.feature_names))),
+            ("held-out rows", str(self.held_out.rows)),
+            *(self._choices() if self.spec.discrete else self._errors()),
+        ]
+        return "\n".join(f"{label:<18}{text}" for label, text in lines)
+
+    def _errors(self) -> Iterator[tuple[str, str]]:
+        assert isinstance(self.held_out, HeldOut) and self.few_values is not None
+        names = list(map(quoted, self.spec.action_names))
+        for name, error, share in zip(names, *self.held_out[1:], strict=True):
+            explained = f", R^2 {share:.4f}" * bool(np.isfinite(share))
+            yield "held-out error", f"{name}: root mean square {error:.3g}{explained}"
+        worst = np.stack([self.worst_rows, self.worst_logged, self.worst_fitted], axis=2)  # type: ignore[list-item]
+        for name, rows in zip(names, worst, strict=True):
+            each = (f"{own:.4g} for {logged:.4g} at step {row:.0f}" for row, logged, own in rows)
+            yield "worst errors", f"{name}: {', '.join(each)}"
+        for name in np.array(names)[self.few_values]:
+            yield "hint", f"{name} holds a few whole numbers; if they are choices, use --discrete"
+
+    def _choices(self) -> Iterator[tuple[str, str]]:
+        assert isinstance(self.held_out, HeldOutChoices) and self.confusion is not None
+        yield "agreement", f"{self.held_out.agreement:.1%} of those"
+        names = list(map(quoted, self.spec.action_names))
+        logged, taken = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        for index in np.flatnonzero(logged):
+            right, rows = self.confusion[index, index], logged[index]
+            share = np.floor(1000 * right / rows) / 1000  # 100.0% means all
+            yield f"action {index}", f"{names[index]}: {right:,} of its {rows:,} rows ({share:.1%})"
+        if len(missing := np.flatnonzero((logged > 0) & (taken == 0))):
+            yield "no rule takes", ", ".join(names[index] for index in missing)
