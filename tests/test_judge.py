@@ -1,5 +1,6 @@
 """The judge, against a mock endpoint on the loopback interface."""
 
+import contextlib
 import json
 import threading
 import traceback
@@ -123,6 +124,28 @@ def test_rate_limits_and_malformed_replies_are_asked_again(judge, endpoint, trou
     assert judgement.as_dict()["overall"]["first"]["mean"] == 4.5
 
 
+@pytest.mark.parametrize(
+    ("status", "body", "option"),
+    [
+        (400, '{"error": {"message": "Unsupported value", "param": "temperature"}}', "temperature"),
+        (400, '{"error": "JSON schema is not supported"}', "response_format"),
+        (400, '{"error": "Bad Request", "message": "Temperature is fixed"}', "temperature"),
+        (422, '{"detail": [{"loc": ["body", "response_format"]}]}', "response_format"),
+        (400, "unknown field response_format", "response_format"),
+    ],
+)
+def test_an_option_that_is_refused_in_any_form_is_left_out(judge, endpoint, status, body, option):
+    assert not judge((status, body)).failures
+    sent = [{"temperature", "response_format"} - set(request) for request in endpoint.requests]
+    assert sent == [set(), {option}, {option}]
+
+
+@pytest.mark.parametrize("form", ['{"detail": "%s"}', '{"error": "%s"}', "<p>\n%s</p>"])
+def test_a_failure_gives_the_endpoints_reason(judge, form):
+    with pytest.raises(ox.OrcaidError, match=r"status 403: .*no quota for \[key\]"):
+        judge((403, form % f"no quota for {SECRET}"))
+
+
 def test_a_reply_may_follow_thoughts_and_stand_in_a_fence(judge, endpoint):
     judge(lambda prompt: f"<think>{{hm}}</think>Here:\n```json\n{fair(prompt)}\n```")
     assert len(endpoint.requests) == 2
@@ -189,7 +212,7 @@ def test_there_is_no_default_endpoint(judge, address):
 
 
 def test_the_command_takes_a_text_as_a_surrogate(endpoint, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("orcaid_jax.cli.running._cache_compilations", lambda: None)
+    monkeypatch.setattr("orcaid_jax.cli.running.compilation_cache", contextlib.nullcontext)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "task.md").write_text("Hold it.", "utf-8-sig")
     (tmp_path / "cart.txt").write_text("|--- theta_dot <= 0.5\n```")

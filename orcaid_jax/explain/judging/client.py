@@ -1,6 +1,8 @@
 """Asking an OpenAI-compatible endpoint until it gives a valid reply."""
 
+import json
 import os
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +17,8 @@ KEY = "ORCAID_JUDGE_KEY"
 TEMPERATURE = 0.2  # the paper's
 _TRIES, _RETRIES, _SECONDS = 3, 6, 900
 _SHOWN = 300  # characters of an endpoint's complaint
+# What endpoints call each option when they refuse it.
+_MENTIONS = {"temperature": "temperature", "response_format": "response.?format|json.?schema"}
 
 
 class Client:
@@ -80,16 +84,30 @@ class Client:
             )
             return str(response.parse().choices[0].message.content or "")
         except self.openai.OpenAIError as error:
+            complaint = _complaint(error)
             if getattr(error, "status_code", None) in (400, 422) and (
-                blamed := {name for name in options if name in str(error)}
+                blamed := {name for name in options if re.search(_MENTIONS[name], complaint, re.I)}
             ):
                 refused |= blamed
                 return self._complete(model, content)
-            complaint = self._hidden(str(error))[:_SHOWN]
+            complaint = self._hidden(complaint)[:_SHOWN]
         except (AttributeError, LookupError, TypeError, ValueError):
             return f"no chat completion: {response.text}".translate({ord("{"): "(", ord("}"): ")"})
         # Outside the handler, so that no traceback carries the request or an echo of the key.
         raise OrcaidError(f"the endpoint failed for {model!r}: {complaint}")
 
     def _hidden(self, text: str) -> str:
-        return text.replace("\\/", "/").replace(self.key, "[key]") if self.key else text
+        for key in filter(None, [json.dumps(self.key)[1:-1], self.key]):
+            text = text.replace("\\/", "/").replace(key, "[key]")
+        return text
+
+
+def _complaint(error: Any) -> str:
+    """On one line. The client's message, and even `error.body`, leave out parts of some replies."""
+    if not getattr(error, "body", None):
+        return str(error)
+    try:
+        reason = json.dumps(error.response.json(), ensure_ascii=False)
+    except ValueError:
+        reason = " ".join(error.response.text.split())
+    return f"status {error.status_code}: {reason}"
