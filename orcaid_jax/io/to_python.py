@@ -16,12 +16,20 @@ ACTIONS = {actions!r}
 LARGEST = 3.4028235e38  # that float32 holds
 {acting}
 
+def _float32(value):
+    """Features are rounded, and conditions compared, in float32, as in the library and in C."""
+    cell = memoryview(bytearray(4)).cast("f")
+    cell[0] = min(max(value, -LARGEST), LARGEST)
+    return cell[0]
+
+
 def _fire(values):
     x = [float(value) for value in values]
     if len(x) != len(FEATURES):
         raise ValueError(f"expected {{len(FEATURES)}} features, not {{len(x)}}")
     if not all(abs(value) <= LARGEST for value in x):
         return 0, None
+    x = [_float32(value) for value in x]
 {body}
     return 0, None
 '''
@@ -64,8 +72,8 @@ def decide(obs, legal=()):
 def as_python(rules: RuleSet) -> str:
     names = [f"x[{i}]" for i in range(len(rules.spec.features))]
     body = [
-        f"{condition_name(c)} = {expression(weights, names)} <= {number(rules.thresholds[c])}"
-        for c, weights in enumerate(rules.weights)
+        f"{condition_name(c)} = _float32({expression(weights, names)}) <= _float32({number(limit)})"
+        for c, (weights, limit) in enumerate(zip(rules.weights, rules.thresholds, strict=True))
     ]
     for rule in range(len(rules)):
         test = " or ".join(f"({conjunction(clause) or True})" for clause in rules.literals(rule))
