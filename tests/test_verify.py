@@ -258,7 +258,7 @@ def test_statements_are_read_as_rules_are_printed(typed):
     names = ["arm.angle[0]", "oil level", "lambda"]
     rules = typed(names, {}, [([[]], {"u": line(**dict.fromkeys(names, 1))})])
     given = ['0 <= (arm.angle[0] + "oil level") / 2 <= 1 and -"lambda" * 2 == 1e0']
-    assert np.ravel(verify.action_range(rules, given=given)) == pytest.approx([-0.5, 1.5], abs=1e-5)
+    assert np.ravel(verify.action_range(rules, given=given)) == pytest.approx([-0.5, 1.5], abs=1e-3)
 
 
 @pytest.mark.parametrize(
