@@ -100,6 +100,10 @@ def _add_verify(verify: argparse.ArgumentParser) -> None:
             flag, action="append", default=[], metavar="TEXT", help=f"{meaning}; may repeat"
         )
     numbers: dict[str, Any] = {"type": _list_of(float), "metavar": "X[,X]"}
+    for flag, end in ("--low", "least"), ("--high", "greatest"):
+        verify.add_argument(
+            flag, **numbers, help=f"the {end} value of all features, or of each (the file's bounds)"
+        )
     verify.add_argument(
         "--state", **numbers, help="whose robustness radius to find, as in --state=-1,0.5"
     )

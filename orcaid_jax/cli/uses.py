@@ -44,9 +44,10 @@ def verify(options: Namespace) -> int:
     rules = ox.simplify(ox.load(options.rules))
     if options.state is None and (options.tolerance is not None or options.scale):
         raise ox.OrcaidError("--tolerance and --scale need a --state")
-    region: dict[str, Any] = {"given": options.given, "timeout": options.timeout}
+    region: dict[str, Any] = {"low": options.low, "high": options.high, "given": options.given}
+    question = region | {"timeout": options.timeout}
     findings: dict[str, ox.verify.Audit | ox.verify.Verdict] = {
-        claim: ox.verify.check(rules, claim, **region) for claim in options.require
+        claim: ox.verify.check(rules, claim, **question) for claim in options.require
     }
     findings["all inputs"] = audit = ox.verify.audit(rules, timeout=options.timeout)
     statuses = {finding.status for finding in findings.values()}
@@ -55,13 +56,13 @@ def verify(options: Namespace) -> int:
     covered = not audit.gaps
     measures: dict[str, Callable[[], Iterator[str]]] = {}
     if covered and not options.require:
-        measures["actions"] = lambda: _actions(rules, region)
+        measures["region"] = lambda: iter([str(ox.verify.covered_region(rules, **region))])
+        measures["actions"] = lambda: _actions(rules, question)
         if not rules.spec.discrete:
-            measures["largest jump"] = lambda: _jumps(rules, region)
+            measures["largest jump"] = lambda: _jumps(rules, question)
     if options.state is not None:
         measures["radius"] = lambda: _radius(rules, options)
-    lines = {"region": " and ".join([*options.given, "the task's bounds"])}
-    lines |= {title: str(finding) for title, finding in findings.items()}
+    lines = {title: str(finding) for title, finding in findings.items()}
     for title, measure in measures.items():
         try:
             lines[title] = "\n".join(measure())
@@ -93,9 +94,10 @@ def _jumps(rules: ox.RuleSet, region: dict[str, Any]) -> Iterator[str]:
 def _radius(rules: ox.RuleSet, options: Namespace) -> Iterator[str]:
     settings = {"tolerance": options.tolerance, "scale": options.scale or 1.0}
     radius, state = ox.verify.radius(rules, options.state, timeout=options.timeout, **settings)
-    yield f"{radius:.6g}"
+    short = f"{radius:.6g}"
+    yield short + f" (at least {radius:.12g})" * (float(short) > radius * (1 + 1e-11))
     if state is not None:
-        yield f"it changes at {assignments(rules.spec.feature_names, state)}"
+        yield f"it can change at {assignments(rules.spec.feature_names, state)}"
 
 
 def improve(options: Namespace) -> None:

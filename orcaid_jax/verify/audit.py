@@ -1,7 +1,7 @@
 """Whether exactly one rule fires for every input, which an edit of the file can break."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,10 +13,12 @@ from orcaid_jax.core.run import Run
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.rules.minimise import contradicts
 from orcaid_jax.rules.text import assignments
-from orcaid_jax.verify.claims import UNREPLAYED, Outcome
-from orcaid_jax.verify.geometry import TIMEOUT, Geometry
+from orcaid_jax.verify.claims import ROUNDING, UNREPLAYED, Outcome
+from orcaid_jax.verify.coverage import Coverage
+from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry
 from orcaid_jax.verify.region import Region
-from orcaid_jax.verify.rounding import seam
+from orcaid_jax.verify.replay import Played, Shows, example
+from orcaid_jax.verify.scope import Scope, first_clear
 from orcaid_jax.verify.solver import Unknown
 
 
@@ -37,6 +39,7 @@ class Audit:
         gaps: A state from each region in which no rule fires.
         overlaps: Each pair of rules that can fire together.
         doubt: Why these lists may be incomplete, if they may.
+        region: The `Coverage`: the states that it is about.
     """
 
     spec: Spec = field(repr=False)
@@ -44,6 +47,7 @@ class Audit:
     gaps: list[Float[np.ndarray, "F"]] = field(default_factory=list)
     overlaps: list[Overlap] = field(default_factory=list)
     doubt: str | None = None
+    region: Coverage | None = None
 
     @property
     def status(self) -> Outcome:
@@ -64,7 +68,8 @@ class Audit:
         ]
         lines = [f"violated: {line}" for line in lines]
         lines += [f"unknown: {self.doubt}"] * bool(self.doubt)
-        return "\n".join(lines) or "proved: no dead rule, gap or overlap"
+        lines = lines or ["proved: no dead rule, gap or overlap"]
+        return "\n".join([*lines, f"region: {self.region}"])
 
 
 def audit(rules: Run | Model, *, timeout: float = TIMEOUT) -> Audit:
@@ -75,39 +80,70 @@ def audit(rules: Run | Model, *, timeout: float = TIMEOUT) -> Audit:
         timeout: The seconds after which the answer is "unknown".
     """
     geometry = Geometry(rules, timeout)
-    rules, found = geometry.rules, Audit(geometry.spec)
-
-    def example(region: Region, shows: Callable[[np.ndarray], bool]) -> np.ndarray | None:
-        if (point := geometry.solver.witness(region)) is None:
-            return None
-        state = geometry.replayed(region, lambda obs: shows(np.asarray(rules.fires(obs))), point)
-        found.doubt = UNREPLAYED if state is None else found.doubt
-        return state
-
+    scope = Scope(geometry, -np.inf, np.inf)
+    found = Audit(geometry.spec, region=scope.asked)
     try:
-        everywhere = geometry.region(-np.inf, np.inf)
-        cells = list(geometry.cells(everywhere))
-        acting = {cell.rule for cell in cells}
-        found.dead = [rule + 1 for rule in range(len(rules)) if rule not in acting]
-        for cell in cells:
-            if cell.rule is None and not rules.defers:
-                state = example(cell.region, lambda fires: not fires.any())
-                found.gaps += [] if state is None else [state]
-
-        pairs: set[tuple[int, int]] = set()
-        for (one, first), (other, second) in itertools.combinations(geometry.clauses, 2):
-            if first == second or (first, second) in pairs or contradicts(one | other):
-                continue
-            both = geometry.within(everywhere, one | other)
-            state = example(both, lambda fires, pair=[first, second]: fires[pair].all())  # type: ignore[misc]
-            if state is not None:
-                pairs.add((first, second))
-                found.overlaps.append(Overlap(first + 1, second + 1, state))
-
-        if not (found.gaps or rules.defers):
-            inner = np.array([geometry.solver.witness(cell.region) for cell in cells])
-            state = seam(rules, inner, geometry.solver.units * ~geometry.solver.binary)
-            found.gaps += [] if state is None else [state]
+        attempts, exact = scope.attempts(), geometry.exact()
+        found.region, narrowest = attempts[0].coverage, attempts[-1].region
+        cells = list(exact.cells(scope.region))
+        _record(found, scope, _faults(exact, scope.region, cells), UNREPLAYED)
+        if found:
+            if covered := first_clear(attempts, lambda region: _faults(geometry, region)):
+                found.region = covered
+            else:
+                _record(found, scope, _faults(geometry, narrowest), ROUNDING)
+        _record_dead(found, scope, cells, narrowest)
     except Unknown as error:
         found.doubt = str(error)
     return found
+
+
+class _Fault(NamedTuple):
+    part: Region
+    rules: tuple[int, ...]  # the two that overlap, or none in a gap
+
+    def shows(self, played: Played) -> np.ndarray:
+        return played.fires[:, self.rules].sum(axis=1) == 2 if self.rules else played.in_gap()
+
+
+def _faults(geometry: Geometry, region: Region, cells: Iterable[Cell] = ()) -> Iterator[_Fault]:
+    """Where there may be a gap or an overlap."""
+    if not geometry.rules.defers:
+        gaps = (part for part, rule in cells or geometry.cells(region) if rule is None)
+        yield from (_Fault(part, ()) for part in gaps)
+    for (one, first), (other, second) in itertools.combinations(geometry.clauses, 2):
+        if first != second and not contradicts(one | other):
+            both = geometry.within(region, one | other)
+            if geometry.solver.meet(both):
+                yield _Fault(both, (first, second))
+
+
+def _record(found: Audit, scope: Scope, faults: Iterator[_Fault], doubt: str) -> None:
+    for fault in faults:
+        numbers = tuple(rule + 1 for rule in fault.rules)
+        if any(overlap[:2] == numbers for overlap in found.overlaps):
+            continue
+        if not (shown := example(scope.geometry, scope.region, fault.part, fault.shows)):
+            found.doubt = doubt
+        elif numbers:
+            found.overlaps.append(Overlap(numbers[0], numbers[1], shown.state))
+        else:
+            found.gaps.append(shown.state)
+
+
+def _record_dead(found: Audit, scope: Scope, exact: list[Cell], region: Region) -> None:
+    """A rule is alive if it was seen to act, and dead if no rounding could let it."""
+    unseen, possible = set(range(len(scope.geometry.rules))), set()
+    for part, rule in itertools.chain(exact, scope.geometry.cells(region)):
+        possible.add(rule)
+        if rule in unseen and example(scope.geometry, scope.region, part, _acts(rule)):
+            unseen.remove(rule)
+        if not unseen:
+            break
+    found.dead = [rule + 1 for rule in sorted(unseen - possible)]
+    if doubtful := unseen & possible:
+        found.doubt = f"rule {min(doubtful) + 1} acts only within rounding of a boundary, if at all"
+
+
+def _acts(rule: int) -> Shows:
+    return lambda played: played.fires[:, rule] & ~played.fires[:, :rule].any(axis=1)

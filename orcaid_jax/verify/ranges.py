@@ -8,10 +8,14 @@ from jaxtyping import Float
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.run import Run
+from orcaid_jax.numerics.decimals import as_printed
 from orcaid_jax.rules.text import assignments
 from orcaid_jax.verify.claims import DEFERRED
 from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry, Side
-from orcaid_jax.verify.region import Region
+from orcaid_jax.verify.region import Region, constant
+from orcaid_jax.verify.replay import Played, example
+from orcaid_jax.verify.rounding import LARGEST
+from orcaid_jax.verify.scope import Scope
 from orcaid_jax.verify.solver import Unknown
 
 
@@ -23,7 +27,9 @@ def action_range(
     given: str | Sequence[str] = (),
     timeout: float = TIMEOUT,
 ) -> tuple[Float[np.ndarray, "A"], Float[np.ndarray, "A"]]:
-    """The least and the greatest of each action over a box, widened by float32's rounding.
+    """The least and the greatest of each action over a box, with float32's rounding.
+
+    Toward an open side, `covered_region` says how far the rounding is accounted for.
 
     Args:
         rules: Rules, or anything that `ox.simplify` takes.
@@ -40,13 +46,32 @@ def action_range(
     least, most = geometry.action_bounds
     signs, limits = np.array([[-1], [1]]), np.array([-least, most])
     reach = np.full(limits.shape, -np.inf)
-    for part, rule in covering(geometry, geometry.region(low, high, given)):
-        for side, action in np.argwhere(reach < limits):
-            head = signs[side] * geometry.heads[rule, action]
-            if best := geometry.solver.maximum(head[None], part):
-                reach[side, action] = max(reach[side, action], best.bound + best.rounding)
-    lowest, highest = (signs * reach).clip(least, most).astype(np.float32) + 0
+    for view, cells in covering(Scope(geometry, low, high, given)):
+        for part, rule in cells:
+            for side, action in np.argwhere(reach < limits):
+                head = signs[side] * geometry.heads[rule, action]
+                reach[side, action] = _highest(view, head, part, reach[side, action])
+    reach = np.where(np.abs(reach) < LARGEST, reach, np.copysign(np.inf, reach))
+    ends = reach.astype(np.float32)
+    ends = np.where(as_printed(ends) < reach, np.nextafter(ends, np.inf), ends)
+    lowest, highest = (signs * ends).clip(least, most).astype(np.float32) + 0
     return lowest, highest
+
+
+def _highest(
+    geometry: Geometry, head: Float[np.ndarray, "F+1"], part: Region, known: float
+) -> float:
+    """The most that a formula comes to in a part, or what is `known` if that is more."""
+    _, at_corner = geometry.arithmetic.span(head, part)
+    if at_corner <= known or not (best := geometry.solver.maximum(head[None], part)):
+        return known
+    if np.isinf(best.bound):
+        return max(known, at_corner)
+    # A little over the band, so that `check` can prove the range.
+    band = 1.01 * geometry.arithmetic.band(
+        head, constant(best.bound, head), geometry.arithmetic.box(part)
+    )
+    return max(known, min(at_corner, best.bound - best.noise + band))
 
 
 def possible_actions(
@@ -57,15 +82,15 @@ def possible_actions(
     given: str | Sequence[str] = (),
     timeout: float = TIMEOUT,
 ) -> list[str]:
-    """The names of the discrete actions that are taken somewhere in a box. See `action_range`."""
+    """The names of the discrete actions that may be taken in a box. See `action_range`."""
     geometry = Geometry(rules, timeout)
     if not geometry.spec.discrete:
         raise OrcaidError("these rules have continuous actions; ask for their action_range")
-    cells = covering(geometry, geometry.region(low, high, given))
+    views = covering(Scope(geometry, low, high, given))
     return [
         name
         for action, name in enumerate(geometry.spec.action_names)
-        if any(True for cell in cells for _ in geometry.choosing(Cell(*cell), action))
+        if any(any(view.choosing(Cell(*cell), action)) for view, cells in views for cell in cells)
     ]
 
 
@@ -76,14 +101,21 @@ def continuous(rules: Run | Model, timeout: float) -> Geometry:
     return geometry
 
 
-def covering(geometry: Geometry, region: Region) -> list[tuple[Region, int]]:
-    """The cells of a region in which some rule always acts."""
-    cells = []
-    for cell in geometry.cells(region):
-        if cell.rule is None and geometry.rules.defers:
-            raise Unknown(DEFERRED)
-        if cell.rule is None:
-            state = assignments(geometry.spec.feature_names, geometry.solver.witness(cell.region))
-            raise OrcaidError(f"no rule fires at {state}, so there is no action; close that gap")
-        cells.append((cell.region, cell.rule))
-    return cells
+def covering(scope: Scope) -> list[tuple[Geometry, list[tuple[Region, int]]]]:
+    """The cells that a measure must take in, by arithmetic. Some rule must always act."""
+    return [
+        (view, [(cell.region, _rule(scope, cell)) for cell in view.cells(region)])
+        for view, region in scope.measured()
+    ]
+
+
+def _rule(scope: Scope, cell: Cell) -> int:
+    geometry = scope.geometry
+    if cell.rule is not None:
+        return cell.rule
+    if geometry.rules.defers:
+        raise Unknown(DEFERRED)
+    if gap := example(geometry, scope.region, cell.region, Played.in_gap):
+        state = assignments(geometry.spec.feature_names, gap.state)
+        raise OrcaidError(f"no rule fires at {state}, so there is no action; close that gap")
+    raise Unknown("rounding may leave a state in which no rule fires")

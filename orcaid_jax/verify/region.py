@@ -36,11 +36,20 @@ class Region(NamedTuple):
         """The states that would be in it if a feature had this value."""
         return self._replace(rows=substituted(self.rows, feature, value))
 
-    def contains(self, point: Float[np.ndarray, "F"]) -> bool:
-        terms = self.rows * np.append(point, 1)
-        values, noise = terms.sum(axis=1), 1e-14 * np.abs(terms).sum(axis=1)
-        inside = np.where(self.strict, values > noise, values >= -noise)
-        return bool(inside.all() and (self.low <= point).all() and (point <= self.high).all())
+    def void(self) -> "Region":
+        return self._replace(low=np.ones_like(self.low), high=np.zeros_like(self.high))
+
+    @property
+    def is_void(self) -> bool:
+        """Whether its box alone is empty."""
+        return bool((self.low > self.high).any())
+
+    def contains(self, points: Float[np.ndarray, "N F"]) -> Bool[np.ndarray, "N"]:
+        # An infinite action compares as any very large one.
+        padded = np.column_stack([np.clip(points, -1e100, 1e100, dtype=float), [1] * len(points)])
+        values, noise = padded @ self.rows.T, 1e-14 * np.abs(padded) @ np.abs(self.rows).T
+        inside = np.where(self.strict, values > noise, values >= -noise).all(axis=1)
+        return inside & ((self.low <= points) & (points <= self.high)).all(axis=1)
 
 
 def closure(*regions: Region) -> Region:

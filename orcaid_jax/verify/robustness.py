@@ -14,14 +14,17 @@ from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.numerics.decimals import as_printed
 from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side
 from orcaid_jax.verify.region import Region, constant
+from orcaid_jax.verify.rounding import overflow
+from orcaid_jax.verify.scope import Scope
+from orcaid_jax.verify.solver import Unknown
 
 
 class Radius(NamedTuple):
     """How far all features may move at once before the decision changes.
 
     Attributes:
-        radius: In units of `scale`. Infinite if it never changes.
-        state: A nearest state at which, or just beyond which, it changes.
+        radius: In units of `scale`, less what rounding can take. Infinite if it never changes.
+        state: A nearest state at which, or just beyond which, it may change, if one was found.
     """
 
     radius: float
@@ -65,14 +68,29 @@ def radius(
         extent = np.where(moves, reach, 0) * np.where(moves, steps, 1)
         return centre - extent, centre + extent
 
-    nearest, solver = Radius(np.inf, None), geometry.solver
-    for part in _changes(geometry, Region.box(*around(np.inf)), state, tolerance):
-        low, high = around(1.001 * nearest.radius)  # what lies further cannot matter
-        part = part._replace(low=np.maximum(low, part.low), high=np.minimum(high, part.high))
-        best = solver.maximum(np.vstack([offsets, -offsets]), part) if solver.meet(part) else None
-        if best and -best.bound < nearest.radius:
-            nearest = Radius(max(0.0, -float(best.bound)), best.point.astype(np.float32))
-    return nearest
+    def changes(view: Geometry, reach: float) -> Iterator[Region]:
+        return _changes(view, Region.box(*around(reach)), state, tolerance)
+
+    def nearer(view: Geometry, nearest: Radius) -> Radius:
+        for part in changes(view, 1.001 * nearest.radius):
+            low, high = around(1.001 * nearest.radius)  # what lies further cannot matter
+            part = part._replace(low=np.maximum(low, part.low), high=np.minimum(high, part.high))
+            best = solver.meet(part) and solver.maximum(np.vstack([offsets, -offsets]), part)
+            if best and -best.bound < nearest.radius:
+                nearest = Radius(max(0.0, -float(best.bound)), best.point.astype(np.float32))
+        return nearest
+
+    # The exact radius bounds the features, and with them the rounding.
+    solver = geometry.solver
+    nearest = nearer(geometry.exact(), Radius(np.inf, None))
+    if not overflow(geometry.formulas, np.array(around(nearest.radius))):
+        raise Unknown("sums can overflow float32 near this state")
+    if np.isinf(nearest.radius):
+        if not any(map(solver.meet, changes(geometry, np.inf))):
+            return nearest
+        covered = Scope(geometry, *around(np.inf)).attempts()[-1].coverage
+        nearest = Radius(float((covered.high[moves] / steps[moves]).min()), None)
+    return nearer(geometry, nearest)
 
 
 def _changes(

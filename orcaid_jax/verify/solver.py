@@ -5,7 +5,7 @@ neither its tolerances nor a wrong answer can prove what is false.
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,9 +25,10 @@ _OPTIONS = {
 _NOISE = 1e-12
 # The most by which a bound may exceed the value that is reached, beside its terms.
 _SLACK = 1e-7
-# Toward an open side, a slope this small counts as none. Any at all would leave no bound.
+# Where a feature's terms cancel to this share, they count as cancelling. That is as if coefficients
+# had moved by a sixtieth of what float32 moves them, for which `rounding` leaves room.
 _FLAT = 1e-9
-_FLOAT32 = 2.0**-24
+_FARTHEST = 1e12  # in units
 
 
 class Unknown(OrcaidError):
@@ -36,7 +37,6 @@ class Unknown(OrcaidError):
 
 class Optimum(NamedTuple):
     bound: float  # that no state exceeds
-    rounding: float  # how much further float32 arithmetic may go
     point: Float[np.ndarray, "F"]  # that reaches the bound
     weights: Float[np.ndarray, "P"]  # of the pieces, in the proof of the bound
     noise: float
@@ -47,6 +47,11 @@ class Solver:
     units: Float[np.ndarray, "F"]  # of each feature, since tolerances assume numbers near 1
     binary: Bool[np.ndarray, "F"]
     deadline: float
+
+    def reaching(self, sizes: Float[np.ndarray, "F"]) -> "Solver":
+        """With larger units, if features of these sizes would be infinite to HiGHS."""
+        growth = max(1, (sizes / self.units).max() / _FARTHEST)
+        return replace(self, units=np.where(self.binary, 1, growth * self.units))
 
     def witness(self, region: Region) -> Float[np.ndarray, "F"] | None:
         """A state deep inside the region, or None if there is none."""
@@ -82,7 +87,7 @@ class Solver:
 
     def _deepest(self, region: Region) -> Float[np.ndarray, "F"] | None:
         """With flags free to lie between 0 and 1."""
-        if (region.low > region.high).any():
+        if region.is_void:
             return None
         rows = region.rows / self._lengths(region.rows)[:, None]
         # Deep enough for float32 to tell the state from the boundary.
@@ -123,14 +128,14 @@ class Solver:
             options=_OPTIONS,
         )
         if result.status == _UNBOUNDED and not np.isfinite(box).all():
-            return Optimum(np.inf, 0, np.where(self.binary, region.low, np.nan), rows[:0, 0], 0)
+            return Optimum(np.inf, np.where(self.binary, region.low, np.nan), rows[:0, 0], 0)
         if result.status != _SOLVED:
             raise Unknown(f"the solver failed: {result.message}")
         point = result.x[:-1].clip(*box)
-        bound, rounding, weights, noise = _certified(rows, count, box, point, result)
+        bound, weights, noise = _certified(rows, count, box, point, result)
         point = np.where(self.binary & np.isclose(point, point.round()), point.round(), point)
         state = (point * self.units).clip(region.low, region.high)
-        return Optimum(bound * height, rounding * height, state, weights, noise * height)
+        return Optimum(bound * height, state, weights, noise * height)
 
 
 def _certified(
@@ -139,15 +144,15 @@ def _certified(
     box: Float[np.ndarray, "2 F"],
     point: Float[np.ndarray, "F"],
     result: object,
-) -> tuple[float, float, Float[np.ndarray, "P"], float]:
+) -> tuple[float, Float[np.ndarray, "P"], float]:
     """Any mean of the pieces, plus any mix of the other rows, lies above the least piece."""
     weights = np.maximum(-result.ineqlin.marginals, 0)  # type: ignore[attr-defined]
     if not weights[:pieces].sum() > 0:
         raise Unknown("the solver gave no proof of its answer")
     weights /= weights[:pieces].sum()
+    weights[weights < _NOISE / 10] = 0
     mix, sizes = weights @ rows, weights @ np.abs(rows)
-    open_ended = np.isinf(np.where(mix[:-1] > 0, box[1], box[0]))
-    flat = np.abs(mix[:-1]) <= np.where(open_ended, _FLAT, _NOISE) * sizes[:-1].max()
+    flat = np.abs(mix[:-1]) <= _FLAT * sizes[:-1]
     slopes = np.where(flat, 0, mix[:-1])
     corner = np.select([slopes > 0, slopes < 0], box[::-1], point)
     bound, terms = slopes @ corner + mix[-1], sizes @ np.append(np.abs(point), 1)
@@ -156,7 +161,4 @@ def _certified(
     shortfall = max(bound - values[:pieces].min(), -values[pieces:].min(initial=0))
     if not shortfall <= _SLACK * (terms + 1):
         raise Unknown("the solver's answer is not accurate enough")
-    ends, error = np.where(np.isfinite(box), box, point), (np.count_nonzero(sizes) + 2) * _FLOAT32
-    widest = (slopes * (ends - corner) + error * sizes[:-1] * np.abs(ends)).max(axis=0)
-    rounding = widest.sum() + error * sizes[-1] * sizes[:-1].any()
-    return float(bound), float(rounding), weights[:pieces], float(_NOISE * terms)
+    return float(bound), weights[:pieces], float(_NOISE * terms)

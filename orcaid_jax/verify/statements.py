@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.spec import choices
+from orcaid_jax.core.spec import choices, shortest_decimal
+from orcaid_jax.verify.rounding import LARGEST
 
 _LONGEST = 10_000
-_LARGEST = 3.4e38
 # The signs of right less left that a comparison asks for, and whether it is strict.
 _COMPARISONS = {
     ast.LtE: ((1,), False),
@@ -40,7 +40,7 @@ def inequalities(text: str, names: Sequence[str]) -> list[Inequality]:
                 row = _linear(right, names) - _linear(left, names)
         except (OrcaidError, OverflowError, RecursionError) as error:
             raise OrcaidError(f"in {text!r}: {error}") from error
-        if not (np.abs(row) <= _LARGEST).all():
+        if not (np.abs(row) <= LARGEST).all():
             raise OrcaidError(f"in {text!r}: a number is too large for float32, or divided by 0")
         found += [Inequality(sign * row, strict) for sign in signs]
     return found
@@ -96,7 +96,10 @@ def _name(node: ast.expr) -> str:
 def _linear(node: ast.expr, names: Sequence[str]) -> Float[np.ndarray, "D+1"]:
     match node:
         case ast.Constant(int(value) | float(value)):
-            return np.append(np.zeros(len(names)), float(value))
+            in_full = float(np.float32(value)) == value  # as Python prints a float32
+            return np.append(
+                np.zeros(len(names)), shortest_decimal(value) if in_full else 1.0 * value
+            )
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
             return _linear(operand, names) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left, operator, right):
