@@ -128,7 +128,8 @@ def _play(
         grows = (match.slot == 0) & nearer & (batch < batching.most_scored)
         visit = visit._replace(batches=jnp.where(grows, (batch + 1) * batching.sets, visit.batches))
         episodes = rollout(keys[1:], env, model, teacher, match.teacher_share)
-        return batch + 1, *_record(keys[0], visit, priorities, episodes, batch, match)
+        visit, priorities = _record(keys[0], visit, priorities, episodes, batch, match)
+        return batch + 1, visit, priorities
 
     start = Visit.empty(batching, env.spec)._replace(batches=jnp.int32(match.batches))
     loop = jax.lax.while_loop if runs_on_device(env, teacher) else _while_on_host
@@ -182,7 +183,7 @@ def _record(
     obs = jnp.vstack([visit.states.obs, episodes.obs.reshape(alive.size, -1)])
     origins = batch * len(alive) + jnp.arange(alive.size, dtype=jnp.int32) // alive.shape[1]
     # Even the teacher's NaN is the model's doing here, unless it recurs on the states that stay.
-    blamed = (match.teacher_share < 1) & ~jnp.isin(episodes.status, jnp.array([0, Status.MASK]))
+    blamed = (episodes.status != 0) & (episodes.status != Status.MASK) & (match.teacher_share != 1)
     visit = Visit(
         replace(visit.states, obs=obs[rows], weight=jnp.float32(real)),
         jnp.append(visit.origins, origins)[rows],
