@@ -11,7 +11,7 @@ from brax import envs
 from gymnasium import wrappers
 from gymnasium.wrappers.utils import RunningMeanStd
 from scipy import stats
-from support import tree_of
+from support import Drift, tree_of
 from tanks import Tank
 
 import orcaid_jax as ox
@@ -157,3 +157,25 @@ def test_a_jax_task_that_tracing_would_freeze_is_refused_and_keeps_no_tracer(wra
     with pytest.raises(ox.OrcaidError, match="which JAX would freeze"):
         ox.envs.make(simulator)
     assert list(vars(simulator)) == ["env"]
+
+
+def drift_with(change):
+    class Changed(Drift):
+        def step_env(self, key, state, action, params):
+            obs, *rest = super().step_env(key, state, action, params)
+            return change(self, obs), *rest
+
+    return Changed()
+
+
+def test_gymnaxs_own_jit_hides_no_draw_and_a_log_or_a_callback_is_no_drift():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ox.OrcaidError, match="which JAX would freeze"):
+        ox.envs.make(drift_with(lambda task, obs: obs + np.float32(rng.normal(size=4))))
+
+    def logged(task, obs):
+        task.last = obs
+        jax.debug.callback(lambda obs: None, obs)
+        return obs
+
+    assert ox.envs.make(drift_with(logged)).repeats

@@ -18,7 +18,7 @@ from orcaid_jax.core.layout import Layout, Part
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import UNBOUNDED, Spec, variables
 from orcaid_jax.envs.failures import batched, check_one_reward, reported
-from orcaid_jax.envs.purity import is_stock, refuse_impure, untouched
+from orcaid_jax.envs.purity import copied, is_stock, refuse_impure
 from orcaid_jax.envs.tasks import BRAX_REACHER, describe, known_task, within_limit
 
 _DEFAULT_HORIZON = 1000  # as in brax.envs.create
@@ -52,7 +52,7 @@ class BraxEnv(Env):
         return Step(state, self.flatten(jnp, state.obs), state.reward, state.done > 0)
 
     def check(self) -> None:
-        refuse_impure(self, [*_wrappers(self.simulator), self.simulator.unwrapped])
+        refuse_impure(self, _layers)
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
@@ -62,12 +62,11 @@ def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
 
 
 def from_object(simulator: Any, horizon: int | None) -> Env:
-    wrappers, core = _wrappers(simulator), simulator.unwrapped
-    layers = [*wrappers, core]
+    *wrappers, core = layers = _layers(simulator)
     if vmapped := [type(w).__name__ for w in wrappers if isinstance(w, _VMAPPED)]:
         raise batched(f"by {vmapped[0]}", _UNBATCH)
-    with untouched(layers), reported("reset"):
-        start = jax.eval_shape(simulator.reset, jax.random.PRNGKey(0))
+    with reported("reset"):
+        start = jax.eval_shape(copied(layers)[0].reset, jax.random.PRNGKey(0))
     check_one_reward(start.reward)
     limits = [
         -(-wrapper.episode_length // wrapper.action_repeat)
@@ -151,5 +150,7 @@ def _make(name: str, **options: Any) -> Any:
 _make_once = functools.cache(_make)
 
 
-def _wrappers(simulator: Any) -> list[Any]:
-    return [simulator, *_wrappers(simulator.env)] if isinstance(simulator, envs.Wrapper) else []
+def _layers(simulator: Any) -> list[Any]:
+    if isinstance(simulator, envs.Wrapper):
+        return [simulator, *_layers(simulator.env)]
+    return [simulator] if simulator.unwrapped is simulator else [simulator, simulator.unwrapped]

@@ -79,7 +79,7 @@ def _running_counts(simulator: Any, seen: set[int]) -> Iterator[tuple[str, float
 
 
 def _agree(first: list[bytes], second: list[bytes]) -> bool:
-    """As far as both got. Each step records whether it was the last."""
+    """As far as both got. An episode's last step is unlike any other."""
     return all(a == b for a, b in zip(first, second, strict=False))
 
 
@@ -108,7 +108,7 @@ def _play(env: Env, seed: int) -> tuple[list[bytes], SimulatorFailed | None]:
         except SimulatorFailed as error:
             return steps, error
         row = np.array(obs, float)
-        steps.append(np.append(row, [reward, done]).tobytes())
+        steps.append(np.append([] if done else row, reward).tobytes())  # nobody acts on the last
         if done:
             break
     return steps, None

@@ -73,7 +73,7 @@ class GymnaxEnv(Env):
         return Step((key, inner), obs, reward, jnp.array(ends).any())
 
     def check(self) -> None:
-        refuse_impure(self, _layers(self.simulator))
+        refuse_impure(self, _layers)
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:

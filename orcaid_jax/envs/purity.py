@@ -1,13 +1,16 @@
 """Whether a JAX simulator is a function of its key and state, as tracing assumes."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr
 
-from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.policy import fingerprint, leaf_bytes
 from orcaid_jax.core.pytree import is_traced
@@ -19,30 +22,26 @@ def is_stock(layers: list[Any]) -> bool:
     return all(type(layer).__module__.startswith(("brax.", "gymnax.")) for layer in layers)
 
 
-@contextlib.contextmanager
-def untouched(layers: list[Any]) -> Iterator[None]:
-    """Put back the attributes that a trace has set, which may hold tracers."""
-    saved = [dict(vars(layer)) for layer in layers]
-    try:
-        yield
-    finally:
-        for layer, attributes in zip(layers, saved, strict=True):
-            vars(layer).clear()
-            vars(layer).update(attributes)
+def copied(layers: list[Any]) -> list[Any]:
+    """Shallow copies that wrap each other. They catch stored tracers, and miss `jit`'s cache."""
+    copies = {id(layer): object.__new__(type(layer)) for layer in layers}
+    for layer in layers:
+        vars(copies[id(layer)]).update({k: copies.get(id(v), v) for k, v in vars(layer).items()})
+    return list(copies.values())
 
 
-def refuse_impure(env: Env, layers: list[Any]) -> None:
+def refuse_impure(env: Any, layers_of: Callable[[Any], list[Any]]) -> None:
     """Tracing would freeze a value that Python keeps or draws, so two traces must be the same."""
-    if not is_stock(layers):
-        with untouched(layers):
-            _compare_traces.eval_shape(env)
+    if not is_stock(layers_of(env.simulator)):
+        _compare_traces.eval_shape(env, layers_of)
 
 
-@jax.jit  # so that each simulator is checked once; nothing is compiled
-def _compare_traces(env: Env) -> None:
-    first = _trace(env)
+@functools.partial(jax.jit, static_argnums=1)  # so as to check each once; nothing is compiled
+def _compare_traces(env: Any, layers_of: Callable[[Any], list[Any]]) -> None:
+    used = copied(layers_of(env.simulator))
+    first = _trace(replace(env, simulator=used[0]))
     with contextlib.suppress(SimulatorFailed):  # on a tracer that the first one left
-        if _trace(env) == first:
+        if _same(first, _trace(replace(env, simulator=copied(used)[0]))):
             return
     raise OrcaidError(
         "the task changes as it is played: its reset or step keeps values in Python, or draws "
@@ -51,12 +50,18 @@ def _compare_traces(env: Env) -> None:
     )
 
 
-def _trace(env: Env) -> list[bytes | int]:
-    def first_step(env: Env, key: jax.Array, action: jax.Array) -> Any:
+def _trace(env: Any) -> ClosedJaxpr:
+    def first_step(env: Any, key: jax.Array, action: jax.Array) -> Any:
         state, obs = env.reset(key)
         return obs, env.step(state, action)
 
     action = jnp.int32(0) if env.spec.discrete else jnp.zeros(len(env.spec.actions), jnp.float32)
-    traced = jax.make_jaxpr(first_step)(env, jax.random.key(0), action)
-    constants = [id(x) if is_traced(x) else leaf_bytes(x) for x in traced.consts]
-    return [fingerprint(traced.jaxpr), *constants]
+    return jax.make_jaxpr(first_step)(env, jax.random.key(0), action)
+
+
+def _same(*traces: ClosedJaxpr) -> bool:
+    constants = {tuple(id(x) if is_traced(x) else leaf_bytes(x) for x in t.consts) for t in traces}
+    if len(constants) > 1 or len({fingerprint(trace.jaxpr) for trace in traces}) == 1:
+        return len(constants) == 1
+    texts = {str(trace) for trace in traces}  # a callback's address may be all that differs
+    return len(texts) > len({re.sub(r" at 0x\w+", "", text) for text in texts})
