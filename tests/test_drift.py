@@ -109,6 +109,7 @@ def test_drift_favours_neither_side(after):
     assert not report.paired and report.return_ratio == pytest.approx(1, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_drift_is_no_gain_from_fine_tuning():
     clock = itertools.count()
     with pytest.warns(ox.OrcaidWarning, match="does not repeat"):

@@ -16,6 +16,7 @@ from test_envs import KEY, play
 
 import orcaid_jax as ox
 
+STUDENT, METHOD = ox.AxisTree(max_depth=1), ox.Dagger(rounds=1, samples=100, episodes=2)
 CHAIN = "gymnax:DiscountingChain-bsuite"
 
 
@@ -25,6 +26,11 @@ def test_a_horizon_leaves_a_gymnax_task_as_it_is():
     with pytest.raises(ox.OrcaidError, match=r"own limit of 100 steps.*max_steps_in_episode"):
         ox.envs.make(CHAIN, horizon=200)
     assert ox.envs.make(CHAIN, max_steps_in_episode=200).horizon == 200
+
+
+@pytest.mark.slow
+def test_a_limit_that_is_a_float_can_be_raised():
+    assert ox.envs.make("gymnax:BernoulliBandit-misc", horizon=101).horizon == 101
 
 
 def test_gymnax_keywords_go_to_the_constructor_or_the_parameters():
@@ -58,6 +64,7 @@ def test_gymnaxs_own_wrappers_give_its_task_on_the_device(name):
         assert (env.spec, env.horizon, env.lanes) == (plain.spec, plain.horizon, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrapped",
     [
@@ -188,6 +195,15 @@ def test_a_simulator_may_fail_on_actions_that_the_policy_never_takes():
 def test_ctrl_c_in_a_simulator_stays_what_it_is():
     with pytest.raises(KeyboardInterrupt):
         ox.evaluate(KEY, Fails(lambda task, action: task.calls > 90, KeyboardInterrupt()), ideal)
+
+
+@pytest.mark.slow
+def test_a_simulator_that_raises_fails_only_that_run_of_a_sweep():
+    fragile = Fails(lambda task, action: action[0] > 3.5)
+    teachers = [lambda obs: np.full(1, 4.0), lambda obs: np.tanh(obs["level"])]
+    with pytest.warns(ox.OrcaidWarning, match="Run 0 failed.*step failed.*KeyError"):
+        runs = ox.sweep(KEY, fragile, teachers, STUDENT, METHOD)
+    assert runs.table()["status"].tolist() == ["RAISED", "OK"]
 
 
 class Branches(Drift):

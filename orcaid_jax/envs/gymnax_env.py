@@ -100,7 +100,7 @@ def from_object(source: Any, horizon: int | None) -> Env:
             "which its observations or rewards depend; to change the task, set its parameter "
             "max_steps_in_episode"
         )
-    return _adapt(simulator, params.replace(max_steps_in_episode=horizon))
+    return _adapt(simulator, _changed(params, max_steps_in_episode=horizon))
 
 
 def unwrapped(source: Any) -> Any:
@@ -128,13 +128,20 @@ def _make(name: str, options: dict[str, Any]) -> tuple[Any, Any]:
         simulator, params = gymnax.make(name, **arguments) if arguments else (simulator, params)
     except TypeError as error:
         raise TypeError(f"{error}; it takes {', '.join([*keywords, *fields])}") from error
-    for key in options.keys() & fields:
-        value, usual = options[key], getattr(params, key)
+    return simulator, _changed(params, **{key: options[key] for key in options.keys() & fields})
+
+
+def _changed(params: Any, **values: Any) -> Any:
+    """Each value takes the kind of the one that it replaces, since JSON's 1 may mean 1.0."""
+    for key, value in values.items():
+        usual = getattr(params, key)
         if isinstance(value, str) and not isinstance(usual, str | None):
             raise TypeError(f"{key} must be a number, not {value!r}")
-        is_array = isinstance(usual, jax.Array)  # JSON has only lists
-        params = params.replace(**{key: jnp.asarray(value) if is_array else value})
-    return simulator, params
+        if isinstance(usual, float) and isinstance(value, int):
+            values[key] = float(value)
+        elif isinstance(usual, jax.Array):
+            values[key] = jnp.asarray(value, jnp.result_type(usual, jnp.asarray(value)))
+    return params.replace(**values)
 
 
 def _layers(simulator: Any) -> list[Any]:
@@ -159,7 +166,7 @@ def _depends_on_limit(env: GymnaxEnv, longer: int) -> bool:
     """Whether random episodes go otherwise, before the task's own limit, if that is raised."""
     params = env.simulator.default_params if is_traced(env.params) else env.params
     own, raised = (
-        dataclasses.replace(env, params=params.replace(max_steps_in_episode=limit))
+        dataclasses.replace(env, params=_changed(params, max_steps_in_episode=limit))
         for limit in (env.horizon, longer)
     )
     pairs = zip(_random_episodes(own), _random_episodes(raised), strict=True)
