@@ -10,9 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import FIXTURES, act, choice_spec, dense_rules, line, written
+from support import FIXTURES, Drift, DriftParams, act, choice_spec, dense_rules, line, written
 
 import orcaid_jax as ox
+from orcaid_jax.core.policy import as_policy
+from orcaid_jax.improvement.contest import enough_episodes
 from orcaid_jax.improvement.improve import confirmed, rank
 from orcaid_jax.improvement.mirrors import Mirror, mirrored, trimmed
 from orcaid_jax.numerics.statistics import dunnett
@@ -210,3 +212,9 @@ def test_saved_overrides_open_whole_and_need_their_teacher(tmp_path):
 def test_a_bad_wish_is_refused_by_name(options, cause):
     with pytest.raises(ox.OrcaidError, match=cause):
         ox.improve(KEY, PENDULUM, SOUND, weak, episodes=64, **options)
+
+
+def test_noisy_returns_get_more_episodes_on_the_device_too():
+    steady, erratic = (ox.envs.make((Drift(), DriftParams(end_above=x))) for x in (2.0, 0.3))
+    teacher = as_policy(lambda obs: obs[:2], steady.spec, "teacher")
+    assert [enough_episodes(KEY, env, teacher, 64, 50) for env in (steady, erratic)] == [64, 512]

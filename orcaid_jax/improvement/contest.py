@@ -26,16 +26,13 @@ _MOST_EPISODES, _MOST_STEPS = 512, 10_000_000
 
 
 def enough_episodes(key: PRNGKeyArray, env: Env, teacher: Actor, least: int, players: int) -> int:
-    """More than `least` if the teacher's returns vary so much that they would hide a gain.
-
-    Only the host can afford that, since hopeless candidates stop early there.
-    """
-    if runs_on_device(env, teacher):
-        return least
+    """More than `least` if the teacher's returns vary so much that they would hide a gain."""
     # Starts of its own, so that the size of the test does not depend on the test's data.
     trial = rollout(jax.random.split(key, least), env, teacher, teacher, teacher_share=1.0)
     raise_on(trial.status)
-    returns, length = np.asarray(trial.returns, float), int(trial.alive.sum()) / least
+    returns, lengths = np.asarray(trial.returns, float), np.asarray(trial.alive).sum(axis=1)
+    # On the device, all episodes wait for the longest.
+    length = lengths.max() if runs_on_device(env, teacher) else lengths.mean()
     most, episodes = min(_MOST_EPISODES, _MOST_STEPS / (players * length)), least
     while (
         2 * episodes <= most and returns.std() > _WANTED_ERROR * abs(returns.mean()) * episodes**0.5
