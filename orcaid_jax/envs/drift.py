@@ -22,7 +22,7 @@ class DoesNotRepeat(OrcaidWarning):
 
 def refuse_live_normalisers(layers: list[Any]) -> None:
     """Gymnasium's own say that they are live, so their statistics need not be touched."""
-    live = [type(layer).__name__ for layer in layers if getattr(layer, "update_running_mean", 0)]
+    live = [type(x).__name__ for x in layers if getattr(x, "update_running_mean", 0) == 1]
     if live:
         raise _changes(
             " and ".join(live),
