@@ -14,6 +14,7 @@ from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student, as_student
 from orcaid_jax.envs import Env, make
+from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.imitation.fipe import Fipe
 from orcaid_jax.imitation.loop import Problem, Progress, run_loop
 from orcaid_jax.imitation.method import Method
@@ -75,7 +76,8 @@ def distill(
     student, method = student.checked(env.spec), method.checked(env.spec)
     problem = Problem(key, env, adopt(teacher, env, "teacher"), student, method)
     warn_if_drifted = env.watch()
-    run = shared_by(devices, lambda: run_loop(problem, progress, checkpoint))
+    with reported_callbacks():
+        run = shared_by(devices, lambda: run_loop(problem, progress, checkpoint))
     warn_if_drifted()
     batching = problem.batching
     warn_if_far_below(teacher, run.teacher_return, batching.episodes * batching.sets)

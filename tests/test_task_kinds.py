@@ -227,3 +227,15 @@ def test_an_exception_under_tracing_is_one_line_with_its_cause(simulator, cause,
     with pytest.raises(ox.OrcaidError, match=cause) as caught:
         ox.evaluate(KEY, simulator, lambda obs: obs[:2])
     assert isinstance(caught.value.__cause__, original) and "\n" not in str(caught.value)
+
+
+def test_an_exception_from_a_compiled_tasks_callback_is_one_line():
+    class Checked(envs.Wrapper):
+        def step(self, state, action):
+            reward = jax.pure_callback(
+                lambda _: 1 // 0, state.reward, action, vmap_method="sequential"
+            )
+            return self.env.step(state, action).replace(reward=reward)
+
+    with pytest.raises(ox.OrcaidError, match=r"^a callback.*failed \(ZeroDivisionError.*reach$"):
+        ox.evaluate(KEY, Checked(envs.get_environment("fast")), lambda obs: 0.0, episodes=1)

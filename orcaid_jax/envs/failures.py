@@ -63,10 +63,24 @@ def users_code(failure: str, remedy: str) -> Iterator[None]:
 def reported(method: str) -> Any:
     """A decorator or context for a simulator's `reset` or `step`."""
     remedy = {
-        "reset": "make it start an episode from any seed",
-        "step": "make it take every action in its space, and end the episode if it cannot go on",
+        "reset": "check its arguments, and make it start an episode from any seed",
+        "step": "check its arguments, and make it end the episode where it cannot go on",
     }[method]
     return users_code(f"the environment's {method} failed", remedy)
+
+
+@contextlib.contextmanager
+def reported_callbacks() -> Iterator[None]:
+    """Around compiled episodes. A callback's exception leaves them only as text."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "error calling callback" not in str(error):
+            raise
+        raise SimulatorFailed(
+            f"a callback in the environment or a policy failed ({str(error).splitlines()[-1]}); "
+            "make it take every value that an episode can reach"
+        ) from error
 
 
 def _cause(error: Exception) -> str:

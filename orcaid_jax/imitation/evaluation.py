@@ -17,6 +17,7 @@ from orcaid_jax.core.pytree import T, is_traced
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs import make
+from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.imitation.report import Report
 from orcaid_jax.rules.override import completed
@@ -87,6 +88,7 @@ def in_turns(batches: Iterable[Any], players: list[Callable[[Any], T]]) -> list[
     return results
 
 
+@reported_callbacks()
 def _compared(
     key: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, episodes: int
 ) -> Report:

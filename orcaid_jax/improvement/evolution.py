@@ -14,6 +14,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import pytree, stack, static, take
+from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.imitation.collect import label, sample_states
 from orcaid_jax.imitation.evaluation import UNPAIRED_TURNS, in_turns
@@ -52,6 +53,7 @@ class _Trial(NamedTuple):
     excess: Float[Array, "*B"]  # of the rise in error over its bound, or 0
 
 
+@reported_callbacks()
 def evolve_return(
     key: PRNGKeyArray,
     env: Env,

@@ -16,6 +16,7 @@ from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.envs import make
+from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import rollout
 from orcaid_jax.imitation.collect import sample_states
 from orcaid_jax.imitation.evaluation import check_fit, evaluate
@@ -86,6 +87,7 @@ class Improvement:
         return "\n".join([*lines, self.candidates[0].mirror.described(spec), "", str(self.policy)])
 
 
+@reported_callbacks()
 def improve(
     key: PRNGKeyArray,
     env: Any,
