@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 from exporters import in_c, in_onnx, in_python
-from support import FIXTURES, act, line, written
+from scipy.optimize import linprog
+from support import FIXTURES, act, dense_rules, line, written
 
 import orcaid_jax as ox
 from orcaid_jax import verify
@@ -187,6 +189,13 @@ def test_what_float32_does_exactly_is_proved_and_holds(typed, limit, tmp_path):
     states = [[limit, 0], [np.nextafter(np.float32(limit), np.float32(1)), 0]]
     for run in programs(rules, tmp_path):
         assert next(iter(run(states))).tolist() == [1, 2]
+
+
+def test_an_audit_of_many_rules_on_few_features_gives_up_wide_regions_early():
+    rules = dense_rules(3, 5, 3, 1)
+    with mock.patch("orcaid_jax.verify.solver.linprog", wraps=linprog) as solve:
+        assert verify.audit(rules).region.high.min() >= 100
+    assert solve.call_count < 1500
 
 
 def test_a_product_keeps_its_sign_and_may_underflow(typed):

@@ -88,7 +88,7 @@ def audit(rules: Run | Model, *, timeout: float = TIMEOUT) -> Audit:
         cells = list(exact.cells(scope.region))
         _record(found, scope, _faults(exact, scope.region, cells), UNREPLAYED)
         if found:
-            if covered := first_clear(attempts, lambda region: _faults(geometry, region)):
+            if covered := first_clear(attempts, _faults):
                 found.region = covered
             else:
                 _record(found, scope, _faults(geometry, narrowest), ROUNDING)
@@ -108,14 +108,14 @@ class _Fault(NamedTuple):
 
 def _faults(geometry: Geometry, region: Region, cells: Iterable[Cell] = ()) -> Iterator[_Fault]:
     """Where there may be a gap or an overlap."""
-    if not geometry.rules.defers:
-        gaps = (part for part, rule in cells or geometry.cells(region) if rule is None)
-        yield from (_Fault(part, ()) for part in gaps)
     for (one, first), (other, second) in itertools.combinations(geometry.clauses, 2):
         if first != second and not contradicts(one | other):
             both = geometry.within(region, one | other)
             if geometry.solver.meet(both):
                 yield _Fault(both, (first, second))
+    if not geometry.rules.defers:
+        gaps = (part for part, rule in cells or geometry.cells(region) if rule is None)
+        yield from (_Fault(part, ()) for part in gaps)
 
 
 def _record(found: Audit, scope: Scope, faults: Iterator[_Fault], doubt: str) -> None:

@@ -97,20 +97,16 @@ def check(
 
 def _settled(scope: Scope, claim: _Claim, text: str) -> Verdict:
     geometry, (widest, *narrower) = scope.geometry, scope.attempts()
-
-    def suspects(region: Region) -> Iterator[Cell]:
-        return claim.suspects(geometry, region)
-
-    if first_clear([widest], suspects):
+    if first_clear([widest], claim.suspects):
         return Verdict("proved", region=widest.coverage)
     in_exact = claim.suspects(geometry.exact(), scope.region)
     verdict = _refuted(scope, claim, in_exact, UNREPLAYED)
     if verdict is not None:
         return replace(verdict, region=widest.coverage)
-    if covered := first_clear(narrower, suspects):
+    if covered := first_clear(narrower, claim.suspects):
         return Verdict("proved", region=covered)
     narrowest = [widest, *narrower][-1]
-    verdict = _refuted(scope, claim, suspects(narrowest.region), ROUNDING)
+    verdict = _refuted(scope, claim, claim.suspects(geometry, narrowest.region), ROUNDING)
     assert verdict is not None
     margin = next((m for m in margins(scope, text) if _is_proved(scope, m)), None)
     return replace(verdict, region=widest.coverage, margin=margin)
@@ -141,7 +137,7 @@ def _is_proved(scope: Scope, margin: Margin) -> bool:
     try:
         claim = _parsed(geometry, margin.claim)
         attempts = Scope(geometry, scope.asked.low, scope.asked.high, margin.given).attempts()
-        return bool(first_clear(attempts[-1:], lambda region: claim.suspects(geometry, region)))
+        return bool(first_clear(attempts[-1:], claim.suspects))
     except OrcaidError:  # the margin left no state, or the time ran out; the verdict stands
         return False
 

@@ -23,6 +23,7 @@ from orcaid_jax.verify.rounding import Exact, Float32
 from orcaid_jax.verify.solver import Solver
 
 TIMEOUT = 60.0
+_CELLS_PER_CLAUSE = 6
 Side = ArrayLike | Sequence[float] | None
 
 
@@ -52,12 +53,19 @@ class Geometry:
         deadline = time.monotonic() + float(as_scalar("timeout", timeout))
         self.solver = Solver(np.where(binary, 1, units), binary, deadline)
         self.arithmetic = Float32(binary, self.solver.units)
+        self.most_cells = np.inf
 
     def exact(self) -> "Geometry":
         """The same rules, if nothing rounded."""
         exact = copy.copy(self)
         exact.arithmetic = Exact(*self.arithmetic)
         return exact
+
+    def hasty(self) -> "Geometry":
+        """For a region so wide that rounding may let conditions combine in a great many ways."""
+        hasty = copy.copy(self)
+        hasty.most_cells = _CELLS_PER_CLAUSE * len(self.clauses)
+        return hasty
 
     def side(self, given: Side, name: str) -> Float[np.ndarray, "F"]:
         """One number for each feature, as float32 sees it."""
@@ -83,7 +91,7 @@ class Geometry:
 
     def cells(self, region: Region) -> Iterator[Cell]:
         """A cover of the region, by the first rule to fire. They overlap where rounding decides."""
-        waiting, met = [(region, self.clauses)], None
+        waiting, met, count = [(region, self.clauses)], None, 0
         while waiting:
             region, clauses = waiting.pop()
             if region is not met and not self.solver.meet(region):
@@ -92,7 +100,8 @@ class Geometry:
             certain = next((rule for clause, rule in clauses if not clause), None)
             rivals = [(c, rule) for c, rule in clauses if certain is None or rule < certain]
             if not rivals:
-                yield Cell(region, certain)
+                # Past the limit, nothing is ruled out, not even a gap.
+                yield Cell(region, certain if (count := count + 1) <= self.most_cells else None)
                 continue
             uses = Counter(condition for clause, _ in rivals for condition, _ in clause)
             condition = max(sorted(uses), key=uses.__getitem__)

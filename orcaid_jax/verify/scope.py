@@ -28,6 +28,7 @@ _REACHES = 1e6, 1e4, 1e2
 
 
 class Attempt(NamedTuple):
+    geometry: Geometry
     region: Region  # grown by the rounding of what is given
     coverage: Coverage
 
@@ -79,9 +80,13 @@ class Scope:
             low, high = np.where(np.isinf(box), reach, stated)
             return replace(self.asked, low=low, high=high)
 
-        widest = Attempt(self._grown(self.asked), within(limit))
-        narrower = [within(reach * sizes) for reach in _REACHES if np.isinf(box).any()]
-        return [widest, *(Attempt(self._grown(each), each) for each in narrower)]
+        boxes = [(self.asked, within(limit))]
+        boxes += [(within(reach * sizes),) * 2 for reach in _REACHES if np.isinf(box).any()]
+        views = [geometry.hasty()] * (len(boxes) - 1) + [geometry]
+        return [
+            Attempt(view, self._grown(box), covered)
+            for view, (box, covered) in zip(views, boxes, strict=True)
+        ]
 
     def measured(self) -> Iterator[tuple[Geometry, Region]]:
         """Where to take a measure, whose worst value then holds for `covered_region`."""
@@ -108,10 +113,11 @@ def covered_region(
 
 
 def first_clear(
-    attempts: Sequence[Attempt], suspects: Callable[[Region], Iterator[object]]
+    attempts: Sequence[Attempt], suspects: Callable[[Geometry, Region], Iterator[object]]
 ) -> Coverage | None:
     """The widest in which nothing is suspect."""
-    return next((each for region, each in attempts if next(suspects(region), None) is None), None)
+    clear = (each for each in attempts if not any(suspects(each.geometry, each.region)))
+    return next((each.coverage for each in clear), None)
 
 
 def _in_float32(row: Float[np.ndarray, "F+1"], strict: bool) -> Float[np.ndarray, "F+1"]:
