@@ -118,6 +118,11 @@ def test_drift_is_no_gain_from_fine_tuning():
     assert not _gains(KEY, env, rules, rules)
 
 
+def test_a_filter_can_make_the_warning_an_error():
+    with pytest.raises(ox.OrcaidWarning, match="does not repeat"):  # as this suite's does
+        ox.envs.make(noisy())
+
+
 def test_an_unpaired_interval_agrees_with_a_bootstrap():
     rng = np.random.default_rng(0)
     teacher = np.float32(rng.normal(150, 40, 400))

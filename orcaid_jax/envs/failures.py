@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, OrcaidWarning
 
 OLD_API = (
     "the environment has the old gym API; port it to gymnasium.Env, whose reset(seed=) returns "
@@ -50,7 +50,7 @@ def users_code(failure: str, remedy: str) -> Iterator[None]:
     """Ctrl-C passes, since it is no `Exception`."""
     try:
         yield
-    except OrcaidError:
+    except (OrcaidError, OrcaidWarning):  # a filter may turn our warning into an exception
         raise
     except Exception as error:
         if "values to unpack (expected 5, got 4)" in str(error):  # in a Gymnasium wrapper too
