@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from scipy import signal
 from support import act, compilations
 
 import orcaid_jax as ox
@@ -114,6 +115,128 @@ def test_one_stray_row_does_not_spoil_the_rules(student, stray):
     np.testing.assert_allclose(act(rules, states(1)), linear(states(1)), atol=0.02)
 
 
+def plant(kind, rng, x, count):
+    """Sets a few rows apart, in place, and says which."""
+    rare = np.roll(np.arange(len(x)) < count, rng.integers(len(x)))
+    if kind == "flag":
+        x[:, 3] = rare
+    elif kind == "alarm":
+        x[:, 3] = np.where(rare, rng.uniform(20, 100, len(x)), x[:, 3] / 100)
+    elif kind == "tail":
+        x[rare, 0] = rng.uniform(1.1, 1.2, count)
+    elif kind == "corner":
+        x[:, 0] -= 0.3 * (x[:, :2] > 0.75).all(axis=1)
+        x[rare, :2] = rng.uniform(0.9, 1, (count, 2))
+    elif kind == "gap between two features":
+        x[:, 3] = x[:, 2] + x[:, 3] / 50 + rare * 0.3
+    return rare
+
+
+RARE_KINDS = "flag", "alarm", "tail", "corner", "gap between two features"
+
+
+@pytest.mark.parametrize("seed", range(len(RARE_KINDS)))
+def test_ten_rows_of_their_own_behaviour_get_a_rule_beside_a_stray(seed):
+    def logged(count):
+        x = rng.uniform(-1, 1, (ROWS, 4))
+        rare = plant(RARE_KINDS[seed], rng, x, count)
+        return x, np.where(rare[:, None], [-5, 10], linear(x)), rare
+
+    rng, size = np.random.default_rng(seed), (None, 30)[seed % 2]
+    (x, y, _), (fresh, right, rare) = logged(10), logged(200)
+    x[7, 2], y[9, 0] = 99999, 99999
+    noisy = y + rng.normal(0, 0.05, y.shape)
+    rules = ox.simplify(ox.fit(jax.random.key(seed), x, noisy, replace(REFINED, max_size=size)))
+    near = np.abs(act(rules, fresh) - right).max(axis=1) < 0.2
+    assert len(rules) == 2
+    assert rules.size <= 30
+    assert near[rare].mean() > 0.95
+    assert near[~rare].mean() > 0.998
+
+
+def test_a_rare_rule_keeps_its_place_in_a_tight_budget():
+    x = states(0)
+    rare = plant("flag", np.random.default_rng(0), x, 10)
+    y = np.where(rare[:, None], [1.5, 0], smooth(x))  # worth less than the next common split
+    rules = ox.simplify(ox.fit(KEY, x, y, replace(REFINED, max_size=20)))
+    assert rules.size <= 20
+    np.testing.assert_allclose(act(rules, x[rare]), y[rare], atol=0.01)
+
+
+def test_the_transients_of_settling_episodes_count_in_full():
+    def law(x):
+        return np.column_stack([-2 * x[:, 0] - x[:, 1], 3 * x[:, 2]])
+
+    rng = np.random.default_rng(0)
+    decay = np.where(np.arange(200) < 10, 0.6 ** np.arange(200), 0)[:, None]
+    x = (rng.normal(size=(20, 1, 4)) * decay + rng.normal(0, 1e-4, (20, 200, 4))).reshape(-1, 4)
+    rules = ox.simplify(ox.fit(KEY, x, law(x) + rng.normal(0, 0.02, (ROWS, 2)), REFINED))
+    assert len(rules) == 1
+    np.testing.assert_allclose(act(rules, states(1)), law(states(1)), atol=0.05)
+
+
+def drifting(rng, shape):
+    return signal.lfilter([0.14], [1, -0.99], rng.normal(size=shape), axis=0)
+
+
+NOISES = {
+    "normal": lambda rng, x: rng.normal(size=(ROWS, 2)),
+    "heavy tails": lambda rng, x: rng.standard_t(2.5, (ROWS, 2)),
+    "uneven": lambda rng, x: rng.normal(size=(ROWS, 2)) * np.where(x[:, 3:] > 0.8, 8, 1),
+    "drifting": lambda rng, x: drifting(rng, (ROWS, 2)),
+}
+
+
+@pytest.mark.parametrize(("seed", "kind"), enumerate(NOISES))
+def test_noise_adds_no_rule_and_no_term(seed, kind):
+    rng, student = np.random.default_rng(seed), replace(REFINED, max_size=None)
+    x = drifting(rng, (ROWS, 4)) if kind == "drifting" else states(seed)
+    noise = 0.05 * NOISES[kind](rng, x)
+    alone, on_a_line = (ox.simplify(ox.fit(KEY, x, y, student)) for y in (noise, noise + linear(x)))
+    assert (len(alone), len(on_a_line)) == (1, 1)
+    assert not alone.gains.any()
+    assert (on_a_line.gains[0] != 0).tolist() == [[1, 0, 1, 0], [0, 1, 0, 0]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(len(RARE_KINDS)))
+def test_a_rare_choice_gets_a_rule_and_wrong_labels_get_none(seed):
+    def fit(x, choices, size):
+        student, names = replace(REFINED, max_size=size), ["go", "coast", "brake"]
+        return ox.simplify(ox.fit(KEY, x, choices, student, discrete=True, action_names=names))
+
+    rng, x, fresh = np.random.default_rng(seed), states(seed), states(99)
+    rare, fresh_rare = plant(RARE_KINDS[seed], rng, x, 10), plant(RARE_KINDS[seed], rng, fresh, 200)
+    rules = fit(
+        x, np.where(rare, 2, (x[:, 1] > 0) ^ (rng.random(ROWS) < 0.05)), (None, 20)[seed % 2]
+    )
+    right = act(rules, fresh) == np.where(fresh_rare, 2, fresh[:, 1] > 0)
+    assert rules.size <= 20
+    assert right[fresh_rare].mean() > 0.95
+    assert right.mean() > 0.99
+    assert len(fit(x, rng.choice(3, ROWS, p=[0.6, 0.39, 0.01]), None)) == 1
+
+
+def test_a_feature_that_float32_blurs_is_refused_where_the_actions_need_it():
+    def fit(offset, y):
+        names = ["a", "b", "lon", "d"]
+        return ox.fit(KEY, x * [1, 1, 2e-4, 1] + [0, 0, offset, 0], y, GREEDY, feature_names=names)
+
+    x = states(0)
+    for offset, y in (-122.4, linear(x)), (-122.4, planted(x)), (1e9, linear(x)):
+        with pytest.raises(
+            ox.OrcaidError, match=r"'lon'.*subtract a reference such as (-122|1000)"
+        ):
+            fit(offset, y)
+    assert ox.simplify(fit(0, linear(x))).size == 4
+    assert ox.simplify(fit(-122.4, x[:, :2])).size == 2
+
+
+def test_a_buffer_of_one_environment_is_a_table():
+    x = states(0)
+    assert ox.simplify(ox.fit(KEY, x[:, None], linear(x)[:, None], GREEDY)).size == 4
+
+
 def test_growth_stops_at_the_depth_the_error_or_the_row_count():
     assert len(rules_for(smooth, GREEDY)) == 8
     assert len(rules_for(smooth, replace(GREEDY, max_mse=1.0))) == 1
@@ -153,11 +276,11 @@ def test_numbers_are_short_and_the_rules_act_as_the_tree_does(student):
     np.testing.assert_allclose(act(rules, states(3, 5)), act(tree, states(3, 5)), atol=1e-5)
 
 
-def test_new_data_keys_and_float_settings_compile_nothing():
+def test_new_data_keys_names_and_float_settings_compile_nothing():
     ox.fit(jax.random.key(0), states(0), smooth(states(0)), REFINED)
     other = replace(REFINED, max_size=20.0, max_mse=1, min_samples=np.int64(50), tolerance=0.1)
     with compilations() as compiled:
-        ox.fit(jax.random.key(1), states(1), linear(states(1)), other)
+        ox.fit(jax.random.key(1), states(1), linear(states(1)), other, feature_names=[*"pqrs"])
     assert not compiled
 
 

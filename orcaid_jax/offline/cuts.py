@@ -1,7 +1,7 @@
 """One or two linear conditions that set a few marked rows apart from the rest."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +38,7 @@ class Cuts(NamedTuple):
         return (matmul(obs, self.weights.T) > self.thresholds) == self.above
 
     @property
-    def count(self) -> Int[Array, ""]:
+    def in_use(self) -> Int[Array, ""]:
         return self.weights.any(axis=-1).sum(dtype=jnp.int32)
 
 
@@ -91,7 +91,7 @@ def best_cuts(
     order = jnp.argsort(jnp.where(real, values, jnp.inf), axis=1)
     costs = cost * jnp.count_nonzero(directions, axis=1)
 
-    def revise(cuts: Cuts, plan: tuple[Array, Array]) -> tuple[Cuts, tuple[Cuts, Array]]:
+    def revise(cuts: Cuts, plan: Any) -> tuple[Cuts, tuple[Cuts, Array]]:
         place, last = plan
 
         def merit(hits: Array, misses: Array) -> Array:
@@ -101,13 +101,13 @@ def best_cuts(
         within = real & cuts.hold(obs)[:, 1 - place]
         scans = jax.vmap(_scan, (0, 0, None, None, None, None))
         merits, *cut = scans(values, order, within, hit, miss, merit)
-        best = jnp.argmax(merits - costs)
+        best = jnp.argmax(jnp.where(last | (costs <= cost), merits - costs, -jnp.inf))
         cuts = put(cuts, place, Cuts(directions[best], *take(cut, best)))
         return cuts, (cuts, merits[best] - cost * jnp.count_nonzero(cuts.weights))
 
-    # The best single cut. Then a loose one, a second within it, and each again within the other.
+    # The best single cut. Then a loose one on one feature, a second within it, and each again.
     plans = jnp.int32([0, 0, 1, 0, 1]), jnp.array([True, False, True, True, True])
-    _, (tried, merits) = jax.lax.scan(revise, Cuts.none(len(std)), plans)
+    tried, merits = jax.lax.scan(revise, Cuts.none(len(std)), plans)[1]
     return select(merits[-1] > merits[0], take(tried, -1), take(tried, 0))
 
 

@@ -30,7 +30,7 @@ def grafted(tree: Tree, rules: RareRule) -> Tree:
         inside = _Subtree(jnp.zeros_like(planes), heads)
         for cut in take(rule.cuts, 1), take(rule.cuts, 0):
             inside = select(cut.weights.any(), _joined(cut, inside, rest), inside)
-        return select(rule.cuts.count > 0, inside, rest), None
+        return select(rule.cuts.in_use > 0, inside, rest), None
 
     (planes, heads), _ = jax.lax.scan(graft, whole, rules, reverse=True)
     same = jnp.all(heads.gains == heads.gains[:, None], axis=(2, 3))

@@ -43,7 +43,7 @@ def learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Fitted, pla
 
 class _Search(NamedTuple):
     rules: RareRule  # a batch, whose unused places come last
-    count: Int[Array, ""]
+    found: Int[Array, ""]
     open_rows: Bool[Array, "N"]  # no rare rule takes them
     size: Float[Array, ""]  # what the tree for those rows may have
     whole: Tree
@@ -71,7 +71,7 @@ def _tree_and_rare_rules(
 
     def step(state: _Search) -> _Search:
         rows = replace(data, weight=common * state.open_rows)
-        levels = depth - state.rules.cuts.count
+        levels = depth - state.rules.cuts.in_use
         tree = supported_tree(key, rows, student, blank, levels, state.size)
         whole, taken = grafted(tree, state.rules), size_of(state.rules)
         # Each of the tree's rules also pays for its uses of the rare conditions.
@@ -81,16 +81,16 @@ def _tree_and_rare_rules(
         allowed = jnp.minimum(_RARE_SHARE * budget, budget - least)
         terms = (allowed - taken - 3) / len(spec.actions) - 1
         oblique = isinstance(student, ObliqueTree)
-        found, merits = propose_rules(key, tree, rows, state.open_rows, oblique, terms)
-        extended = jax.vmap(put, (None, None, 0))(state.rules, state.count, found)
+        tried, merits = propose_rules(key, tree, rows, state.open_rows, oblique, terms)
+        extended = jax.vmap(put, (None, None, 0))(state.rules, state.found, tried)
         sizes = jax.lax.map(size_of, extended)
         spare = levels - jnp.minimum(_levels_used(tree), max(depth // 2, 1))
-        merits *= (sizes <= allowed) & (jax.vmap(lambda cuts: cuts.count)(found.cuts) <= spare)
+        merits *= (sizes <= allowed) & (jax.vmap(lambda cuts: cuts.in_use)(tried.cuts) <= spare)
         best = jnp.argmax(merits)
-        outside = state.open_rows & ~take(found.cuts, best).hold(data.obs).all(axis=1)
+        outside = state.open_rows & ~take(tried.cuts, best).hold(data.obs).all(axis=1)
         more = state._replace(
             rules=take(extended, best),
-            count=state.count + 1,
+            found=state.found + 1,
             open_rows=outside,
             size=budget - sizes[best],
         )

@@ -65,7 +65,7 @@ def propose_rules(
         misses = jnp.nan_to_num(divide(spec.clip(values) - target, unit))
         return jnp.minimum(jnp.abs(misses).max(axis=1), 1e15) ** 2
 
-    now, of_tree = error(usual), error(tree.outputs(obs))
+    now, of_tree = error(usual), jnp.minimum(error(tree.outputs(obs)), 4)
     gross, distance = open_rows & (now > 1), jnp.ones_like(now)
     if not spec.discrete:
         deviation = mean_and_std(target, data.weight)[1]
@@ -92,7 +92,7 @@ def propose_rules(
         severity = weighted_mean(distance, jnp.float32(inside & mends))
         deserves = (
             (mended >= jnp.maximum(FEWEST_ROWS, jnp.maximum(3 * spoilt, inside.sum() / 4)))
-            & (jnp.sum(error(values) - of_tree, where=inside) <= mended / 10)
+            & (jnp.sum(jnp.minimum(error(values), 4) - of_tree, where=inside) <= mended / 10)
             & (inside.sum() <= jnp.maximum(_RARE * open_rows.sum(), 4 * FEWEST_ROWS))
             & (apart | ((severity > _FAR) & (mended >= _LEAST_SHARE * hit.sum())))
             & (merit > 0)

@@ -59,10 +59,11 @@ class FitReport:
         ]
         return cls(
             spec,
-            HeldOut(held.sum(), np.sqrt(error), 1 - error / variance),  # type: ignore[arg-type]
+            HeldOut(held.sum(), np.sqrt(error), 1 - error / variance),
             rows.T,
-            *(np.take_along_axis(each, rows, axis=0).T for each in (target, values)),
-            few_values=np.array(few),
+            np.take_along_axis(target, rows, axis=0).T,
+            np.take_along_axis(values, rows, axis=0).T,
+            np.array(few),
         )
 
     def __str__(self) -> str:

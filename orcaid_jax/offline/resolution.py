@@ -50,7 +50,7 @@ def check_resolution(
         blurs, used = False, True
         if isinstance(model, Tree):
             gains = np.abs(model.gains[:, :, feature] * model.live_regions[:, None]).max(axis=0)
-            blurs = np.any((gains * step > allowed) & (spread > 0))
+            blurs = bool(np.any((gains * step > allowed) & (spread > 0)))
             used = bool(model.weights[:, feature].any())
         if blurs or (step > _COARSE_STEP * column.std() and (used or _explains(column, misses))):
             raise OrcaidError(

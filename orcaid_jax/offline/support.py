@@ -21,8 +21,9 @@ RIVALS = 2
 _STRETCHES, _EVERY = 50, 5
 # Independent noise needs 1. Noise that drifts, or has heavy tails, gains far more by chance.
 _STRICTNESS = (1, 4, 16, 64, 256, 1024)
-# A smaller tree wins unless it is worse by this many standard errors, within these shares.
-_STANDARD_ERRORS, _TOLERANCE = 1.5, (0.005, 0.1)
+# A smaller tree wins unless it is worse by this many standard errors, within these shares of the
+# error. Without a limit, a loss of any size would pass if it lay in one stretch.
+_STANDARD_ERRORS, _LEAST_SLACK, _MOST_SLACK = 2.5, 0.005, 0.1
 _FEWEST_TO_VALIDATE = 50
 
 
@@ -62,6 +63,7 @@ def supported_tree(
     # Shifted, or they could keep step with the episodes and take every start away.
     stretch = held_stretches(data.weight > 0, shift=2) * validates
     unit, stretches = mean_and_std(data.target, data.weight)[1], _STRETCHES // _EVERY
+    most_slack = jnp.maximum(_MOST_SLACK, 3 / jnp.sqrt(jnp.float32(jnp.sum(stretch > 0) + 1)))
 
     def errors(tree: Tree) -> Float[Array, "stretches"]:
         values = tree.spec.clip(tree.outputs(data.obs))
@@ -90,16 +92,18 @@ def supported_tree(
         rows = replace(data, weight=data.weight * (state.final | (stretch == 0)))
         stage = Stage(depth * ~first, depth, size, RIVALS * first, strictness=strictness)
         tree = student.fit(jax.random.fold_in(key, state.step), rows, state.tree, stage)
-        tree, own = from_first_device((tree, errors(tree)))  # type: ignore[arg-type]
+        assert isinstance(tree, Tree)
+        tree, own = from_first_device((tree, errors(tree)))
         excess, least = own - state.least, state.least.sum()
         chance = _STANDARD_ERRORS * excess.std(ddof=1) * stretches**0.5
-        slack = jnp.clip(chance, *(share * least for share in _TOLERANCE))
-        kept = first | state.final | ((excess.sum() <= slack) & ~erases(tree, state.tree))
+        slack = jnp.clip(chance, _LEAST_SLACK * least, most_slack * least)
+        lost = ~first & (erases(tree, state.tree) | (excess.sum() > 2 * most_slack * least))
+        kept = first | state.final | (~lost & (excess.sum() <= slack))
         return _Pruning(
             state.step + 1,
             *select(kept, (tree, strictness), (state.tree, state.strictness)),
             jnp.where(first | (excess.sum() < 0), own, state.least),
-            final=~kept | (state.step + 1 == len(_STRICTNESS)),
+            final=lost | (state.step + 1 == len(_STRICTNESS)),
             done=state.final,
         )
 
