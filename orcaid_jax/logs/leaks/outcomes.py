@@ -1,0 +1,136 @@
+"""Rewards, returns and the flags that end an episode."""
+
+import itertools
+
+import numpy as np
+from jaxtyping import Float
+
+from orcaid_jax.logs.leaks import names
+from orcaid_jax.logs.leaks.rows import Rows, standardised, unexplained
+
+_REWARD, _END = "a reward or return", "the end of an episode"
+_MAX_CHECKED = 32  # features, in the searches that fit each one to the others
+
+
+def named_outcomes(rows: Rows) -> dict[int, str]:
+    found = {}
+    for i, name in enumerate(rows.names):
+        if names.is_reward(name) or (names.is_score(name) and rows.after[i]):
+            found[i] = _REWARD
+        elif names.is_end(name) and np.isin(rows.obs[:, i], (0, 1)).all():
+            found[i] = _END
+    return found
+
+
+def rewards(rows: Rows) -> dict[int, str]:
+    found = dict.fromkeys(_costs(rows), _REWARD)
+    # A transition is written as state, action, what came of it, and next state.
+    last = max(rows.successors, default=0)
+    for i in rows.kept:
+        between = rows.after[i] and i < last and i not in rows.successors.values()
+        if between and not (names.is_past(rows.names[i]) or names.is_command(rows.names[i])):
+            found.setdefault(i, "logged between the action and the next state")
+    known = [i for i, reason in (rows.leaks | found).items() if reason == _REWARD][:8]
+    sample = rows.sample(1, 1)
+    sums = [
+        i for i in rows.kept if any(_sums(rows.obs[:, i], rows.obs[:, j], sample) for j in known)
+    ]
+    return found | dict.fromkeys(sums, _REWARD)
+
+
+def end_flags(rows: Rows) -> dict[int, str]:
+    """Flags after which the state jumps, as at a reset, unless the action answers them."""
+    lag = rows.lags[-1]
+    sample = rows.sample(0, lag)
+    graded = [i for i in sorted(rows.varying) if len(np.unique(rows.obs[sample, i])) > 2]
+    if len(sample) < 50 or not graded:
+        return {}
+    raised = {}
+    for i in set(rows.kept) - set(graded):
+        rare = rows.obs[:, i] != np.median(rows.obs[sample, i])
+        marked, usual = np.flatnonzero(rare[:-lag])[:256], sample[~rare[sample]]
+        brief = len(marked) and rare.mean() <= 0.25 and rare[marked + lag].mean() <= 0.2
+        if brief and _jumps(rows, graded[:_MAX_CHECKED], marked, usual[:: len(usual) // 512 + 1]):
+            raised[i] = marked
+    if not raised:
+        return {}
+    chosen = np.union1d(sample, np.concatenate(list(raised.values()))[:4096])
+    left = rows.residuals([i for i in rows.kept if i not in raised], chosen)
+    spread = np.maximum(left.std(axis=0), 0.1)
+
+    def answered(marked: np.ndarray) -> bool:
+        there = left[np.isin(chosen, marked)]
+        return (
+            not len(there)
+            or (abs(there.mean(axis=0)) > spread * (0.5 + 3 / len(there) ** 0.5)).any()
+        )
+
+    return {i: _END for i, marked in raised.items() if not answered(marked)}
+
+
+def _jumps(rows: Rows, columns: list[int], marked: np.ndarray, usual: np.ndarray) -> bool:
+    """Whether the steps from the marked rows defy the linear law that the usual ones follow."""
+    both, count = np.r_[usual, marked], len(usual)
+    now, then = (rows.obs[np.ix_(both + ahead, columns)] for ahead in (0, rows.lags[-1]))
+    terms = np.column_stack([standardised(now), rows.targets(both), np.ones(len(both))])
+    if count < 4 * terms.shape[1]:
+        return False
+    steps = standardised(then - now)
+    error = np.abs(steps - terms @ np.linalg.lstsq(terms[:count], steps[:count], rcond=1e-6)[0])
+    # Not the greatest error, since another flag may end other episodes.
+    surprise = (error / (np.quantile(error[:count], 0.9, axis=0) + 1e-6)).max(axis=1)
+    return bool(
+        np.median(surprise[count:])
+        > (1 + 2 / len(marked) ** 0.5) * np.quantile(surprise[:count], 0.9)
+    )
+
+
+def _costs(rows: Rows) -> list[int]:
+    """Features that the size of the action or of the next state explains, whatever its sign.
+
+    The action follows from a real feature, so that feature could be told from the action too, but
+    only with the action's sign.
+    """
+    sample, kept = rows.sample(), rows.kept
+    obs = rows.obs[sample]
+    outcomes = np.hstack([rows.actions[sample], obs[:, list(rows.successors)[:_MAX_CHECKED]]])
+    signed = outcomes[
+        :, np.minimum(np.mean(outcomes > 0, axis=0), np.mean(outcomes < 0, axis=0)) > 0.1
+    ]
+    signed = signed[:, [len(np.unique(column)) > 10 for column in signed.T]]
+    if not signed.size:
+        return []
+    sizes, found = standardised(np.hstack([signed**2, np.abs(signed)])), []
+    # Outcomes tend to come last.
+    for i in [i for i in kept if i not in rows.successors.values()][-_MAX_CHECKED:]:
+        others = obs[:, [j for j in kept if j != i][:_MAX_CHECKED]]
+        products = [a * b for a, b in itertools.combinations(others.T[:8], 2)]
+        terms = standardised(np.column_stack([others, others**2, np.abs(others), *products]))
+        if len(sample) < 4 * (terms.shape[1] + sizes.shape[1]) or len(np.unique(obs[:, i])) <= 10:
+            continue
+        left = unexplained(terms, np.hstack([standardised(obs[:, i : i + 1]), sizes]))
+        without, within = (
+            np.mean(left[:, 0] ** 2),
+            np.mean(unexplained(left[:, 1:], left[:, :1]) ** 2),
+        )
+        if without > 1e-8 and within < 0.02 * without:
+            found.append(i)
+    return found
+
+
+def _sums(
+    column: Float[np.ndarray, "N"], reward: Float[np.ndarray, "N"], sample: np.ndarray
+) -> bool:
+    """Whether it adds up the rewards so far, or those to come with some discount."""
+    # Where the reward is steady, any slow column passes for its sum.
+    sample = sample[
+        np.abs(reward[sample] - np.median(reward[sample])) > 0.1 * np.std(reward[sample])
+    ]
+    for neighbour in (column[sample - 1], column[sample + 1]):
+        if np.count_nonzero(neighbour) >= 8:
+            rest = column[sample] - reward[sample]
+            discount = np.median(rest[neighbour != 0] / neighbour[neighbour != 0])
+            exact = np.abs(rest - discount * neighbour) < 0.002 * np.std(reward[sample])
+            if 0.5 < discount < 1.001 and exact.mean() > 0.7:
+                return True
+    return False
