@@ -1,12 +1,16 @@
 """Discrete actions that are written as words, and slips in their spelling."""
 
-import difflib
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.spec import MAX_WIDTH, choices
+from orcaid_jax.logs.columns import folded
+
+_RARE, _TIMES_RARER = 10, 5
 
 
 def check_words(
@@ -14,14 +18,33 @@ def check_words(
     action_names: Sequence[str] | None = None,
     place: Callable[[int], str] = "row {} (from 0)".format,
 ) -> None:
-    """Refuse a rare word that is nearly a common one, unless `action_names` lists it."""
+    """Refuse a word that `action_names` lacks, or without them, a rare slip for a common word."""
     listed = np.ravel(words).tolist()
     counts = Counter(listed)
+    if len(counts) > MAX_WIDTH:
+        raise OrcaidError(f"there must be 1 to {MAX_WIDTH} actions, not {len(counts)}")
     for word, count in counts.items():
-        common = [other for other in counts if counts[other] >= 20 * count]
-        near = difflib.get_close_matches(word, common, 1, 0.8)
-        if near and count < 5 and word not in (action_names or ()):
-            raise OrcaidError(
-                f"{place(listed.index(word))}: {word!r} may be a slip for {near[0]!r}; correct it, "
-                "or list all the actions with --action-names"
-            )
+        if action_names is not None:
+            if word not in action_names:
+                raise OrcaidError(
+                    f"{place(listed.index(word))}: the action {word!r} is not among action_names; "
+                    f"{choices(action_names)}"
+                )
+        elif count < _RARE:
+            for common, often in counts.items():
+                if often >= _TIMES_RARER * count and _is_slip(folded(word), folded(common)):
+                    raise OrcaidError(
+                        f"{place(listed.index(word))}: {word!r} may be a slip for {common!r}; "
+                        "correct it, or list all the actions with --action-names"
+                    )
+
+
+def _is_slip(word: str, common: str) -> bool:
+    """One character is added, lost, changed or moved, and it is no label as in gear2 or pump_b."""
+    labels = [re.findall(r"\d+|[-+]$|^[-+]|(?<![^\W\d_])[^\W\d_]$", w) for w in (word, common)]
+    if word != common and all(labels) and labels[0] != labels[1]:
+        return False
+    if len(common) <= 2:  # "no" is no slip for "go", nor "ne" for "n"
+        return set(word) == set(common) and (len(common) == 2 or word == common)
+    first, second = ({w, *(w[:i] + w[i + 1 :] for i in range(len(w)))} for w in (word, common))
+    return not first.isdisjoint(second)
