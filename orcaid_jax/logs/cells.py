@@ -1,142 +1,156 @@
-"""From the text in a CSV column to numbers. Nothing is guessed: a doubt is an error."""
+"""From a column's cells to numbers. Nothing is guessed: a doubt is an error.
+
+A column is a Series whose index numbers the rows. The index's name words a row, as in "row {}".
+"""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.logs.columns import Columns, folded
+from orcaid_jax.logs.words import check_words
 
+TEXT = "string[pyarrow]"
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "?"}
 _MAX_CATEGORIES = 64
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "?"}
-_TRUTH = {"false": 0, "true": 1}
-_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
-
-
-@dataclass
-class Column:
-    """It holds numbers or categories, as its first cell does."""
-
-    name: str
-    numeric: bool  # True from the start if it must
-    chunks: list[np.ndarray] = field(default_factory=list)
-    categories: dict[str, str] = field(default_factory=dict)  # folded, and as first spelled
-    # For a point and a comma: the place of the first cell with one, and whether any such cell
-    # could not be a whole number in groups of thousands.
-    marked: dict[str, str] = field(default_factory=dict)
-    surely_decimal: bool = False
-    first: str = ""
-
-    def extend(self, rows: Sequence[int], cells: Sequence[str]) -> None:
-        if not self.chunks:
-            self.first = self._at(rows[0], cells[0])
-            self.numeric |= is_number(cells[0]) or cells[0].strip().lower() in _MISSING
-        read = self._numbers if self.numeric else self._codes
-        self.chunks.append(read(rows, cells))
-
-    def finish(self) -> Columns:
-        """Categories become one feature each, and true and false one for both."""
-        values = np.concatenate(self.chunks)
-        if self.numeric:
-            return {self.name: values}
-        if self.categories.keys() <= _TRUTH.keys():
-            truth = np.array([_TRUTH[key] for key in self.categories], np.float32)
-            return {self.name: truth[values]}
-        if len(self.categories) > len(values) / 2:
-            raise self._no_category()
-        codes = sorted((key, code) for code, key in enumerate(self.categories))
-        return {
-            f"{self.name}={self.categories[key]}": (values == code).astype(np.float32)
-            for key, code in codes
-        }
-
-    def as_choices(self) -> Columns:
-        """For a discrete action: its words as they are, or its indices."""
-        if self.categories.keys() <= _TRUTH.keys():
-            return self.finish()
-        return {self.name: np.array([*self.categories.values()])[np.concatenate(self.chunks)]}
-
-    def _numbers(self, rows: Sequence[int], cells: Sequence[str]) -> np.ndarray:
-        text = "\0".join(cells)
-        for mark in ".,":
-            if mark in text and not (mark in self.marked and self.surely_decimal):
-                found = [(row, cell) for row, cell in zip(rows, cells, strict=True) if mark in cell]
-                self.marked.setdefault(mark, self._at(*found[0]))
-                self.surely_decimal |= any(not _THOUSANDS.fullmatch(c.strip()) for _, c in found)
-        try:
-            with np.errstate(over="ignore"):
-                values = np.array(_with_points(text).split("\0"), np.float32)
-        except ValueError:
-            values = np.empty(0, np.float32)
-        if len(values) != len(cells) or not np.isfinite(values).all():
-            for row, cell in zip(rows, cells, strict=True):
-                self._check_present(row, cell)
-                if not is_number(cell):
-                    raise OrcaidError(f"{self._at(row, cell)} is not a number; correct it")
-                if not abs(float(_with_points(cell))) <= np.finfo(np.float32).max.item():
-                    raise OrcaidError(f"{self._at(row, cell)} is not a finite float32 number")
-        return values
-
-    def _codes(self, rows: Sequence[int], cells: Sequence[str]) -> np.ndarray:
-        codes = {}
-        for cell in dict.fromkeys(cells):
-            if (key := folded(cell)) not in self.categories:
-                self._check_present(rows[cells.index(cell)], cell)
-                if is_number(cell):
-                    raise OrcaidError(f"{self.first} is not a number, as others there are")
-                if len(self.categories) == _MAX_CATEGORIES:
-                    raise self._no_category()
-                self.categories[key] = _spelling(cell)
-            if key not in _TRUTH and _spelling(cell) != self.categories[key]:
-                raise OrcaidError(
-                    f"{self._at(rows[cells.index(cell)], cell)} may or may not be the category "
-                    f"{self.categories[key]!r}; spell them the same, or more differently"
-                )
-            codes[cell] = list(self.categories).index(key)
-        return np.array([codes[cell] for cell in cells], np.uint8)
-
-    def _check_present(self, row: int, cell: str) -> None:
-        if cell.strip().lower() in _MISSING:
-            raise OrcaidError(
-                f"row {row}, column {self.name!r}: the value is missing; fill it in, remove the "
-                "row, or exclude the column"
-            )
-
-    def _no_category(self) -> OrcaidError:
-        return OrcaidError(
-            f"{self.first} is not a number, and the column has too many different values to be "
-            "categories; write plain numbers there, or leave it out with --exclude"
-        )
-
-    def _at(self, row: int, cell: str) -> str:
-        return f"row {row}, column {self.name!r}: {cell[:40]!r}"
+_FILL = "is missing; fill it in, remove the row, or exclude the column"
+_NUMBER = "[-+\u2212]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?"
+_THOUSANDS = "[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_UNIT = r"[$€£¥]?#|#\s*[%‰°℃℉$€£¥µμΩA-Za-z].*"  # where "#" stands for the number
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DATE = (
+    r"(?i)\d[-/.]\d\d?[-/.]\d|\d:\d\d|^(?:19|20)\d\d(?:[-/]\d\d?$|-?[wq]\d|年|\d{4}[t_ -]\d{4})"
+    rf"|^\d\d?/\d{{4}}$|\b{_MONTH}(?:\.|uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?[- ]\d"
+    rf"|\d[- ]?{_MONTH}\b|^\d\d?[-. ]+[^\d\s]{{3,9}}[- ]\d{{4}}"
+)
 
 
 def is_number(cell: str) -> bool:
-    try:
-        float(_with_points(cell))
-    except ValueError:
+    return bool(re.fullmatch(_NUMBER, cell.strip()))
+
+
+def is_date(column: pd.Series) -> bool:
+    """Whether it holds dates or times of day, as such or as text."""
+    top = column.iloc[:100].dropna()
+    if column.dtype.kind in "fiubm" or 2 * top.astype(TEXT).str.contains(_DATE).sum() <= len(top):
         return False
+    text = column.astype(TEXT).fillna("")
+    known = text.str.contains(_DATE) | text.str.strip().str.lower().isin(MISSING)
+    refuse(column, ~known, "is not a date, as others there are; correct it, or remove the row")
     return True
 
 
-def check_decimal_marks(columns: Sequence[Column], delimiter: str) -> None:
-    """A point or a comma was read as a decimal mark. Refuse if it might group thousands."""
-    marked = {mark: place for column in columns[::-1] for mark, place in column.marked.items()}
+def parsed(columns: Sequence[pd.Series], delimiter: str, words: str | None) -> list[pd.Series]:
+    """Each column as float64, or else as text. The one named `words` keeps any units."""
+    read = []
+    marks: dict[str, str] = {}  # for a point and a comma, the first cell that has one
+    surely_decimal = False
+    for column in columns:
+        if column.dtype.kind not in "fiubm":
+            column = _tidy(column, units=column.name != words)
+        if column.dtype.kind not in "fiubm" and is_number(column.iloc[0]):
+            for mark in ".,":
+                if len(marked := column[column.str.contains(mark, regex=False)]):
+                    marks.setdefault(mark, _at(marked, 0))
+                    surely_decimal = surely_decimal or not marked.str.fullmatch(_THOUSANDS).all()
+            column = column.str.replace(",", ".").str.replace("\u2212", "-")
+            column = column.astype("float64[pyarrow]")
+        read.append(_finite(column) if column.dtype.kind in "fiubm" else column)
     advice = "save the numbers with one decimal mark and no thousands separator"
-    if len(marked) > 1:
-        raise OrcaidError(f"{marked['.']} has a point, and {marked[',']} a comma; {advice}")
-    doubtful = marked.get(",") or (delimiter == ";" and marked.get("."))
-    if doubtful and not any(column.surely_decimal for column in columns):
+    if len(marks) > 1:
+        raise OrcaidError(f"{marks['.']} has a point, and {marks[',']} a comma; {advice}")
+    if (doubtful := marks.get(",") or (delimiter == ";" and marks.get("."))) and not surely_decimal:
         raise OrcaidError(f"{doubtful} could be a decimal or thousands; {advice}")
+    return read
 
 
-def _spelling(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).split())
+def features(column: pd.Series) -> Columns:
+    """Numbers are one feature, and categories one each."""
+    if column.dtype.kind == "f":
+        return {str(column.name): column.to_numpy()}
+    values = _categories(column)
+    if len(values) > min(_MAX_CATEGORIES, len(column) / 2):
+        raise OrcaidError(
+            f"{_at(column, 0)} is not a number, and the column has too many different values to "
+            "be categories; write plain numbers there, or leave it out with --exclude"
+        )
+    return {f"{column.name}={value}": (column == value).to_numpy(bool) for value in values}
 
 
-def _with_points(text: str) -> str:
-    return text.replace(",", ".").replace("\u2212", "-")
+def action(column: pd.Series, choice: bool, names: Sequence[str] | None) -> np.ndarray:
+    """Numbers, or for a discrete choice also words, which must be among any names."""
+    if column.dtype.kind == "f":
+        return column.to_numpy()
+    refuse(column, np.array([not choice]), "is not a number; for words, use --discrete")
+    if names is None:
+        _categories(column)
+    check_words(column.to_numpy(object), names, lambda position: _row(column, position))
+    return column.to_numpy(str)
+
+
+def _categories(column: pd.Series) -> list[str]:
+    spellings: dict[str, str] = {}
+    for value in column.unique():
+        if (first := spellings.setdefault(folded(value), value)) != value:
+            advice = "spell them the same, or more differently"
+            refuse(column, column == value, f"may or may not be the category {first!r}; {advice}")
+    return [spellings[key] for key in sorted(spellings)]
+
+
+def refuse(column: pd.Series, wrong: Any, cause: str) -> None:
+    """Raise an error for the first cell that is wrong, if any."""
+    if wrong.any():
+        raise OrcaidError(f"{_at(column, int(np.argmax(wrong)))} {cause}")
+
+
+def _finite(column: pd.Series) -> pd.Series:
+    numbers = column.dt.total_seconds() if column.dtype.kind == "m" else column
+    values = numbers.to_numpy(float, na_value=np.nan)
+    refuse(column, np.isnan(values), _FILL)
+    refuse(column, np.abs(values) > np.finfo(np.float32).max, "is not a finite float32 number")
+    return pd.Series(values, column.index, name=column.name, copy=False)
+
+
+def _tidy(column: pd.Series, units: bool) -> pd.Series:
+    """Text that is all numbers, without their unit; or all words; or else true and false."""
+    text = column.astype(TEXT).fillna("").str.strip()
+    if (numbers := text.str.fullmatch(_NUMBER)).all():
+        return text
+    lower = text.str.lower()
+    refuse(text.mask(lower.isin(MISSING)), lower.isin(MISSING), _FILL)
+    if numbers.any() or lower.isin(["inf", "-inf"]).any():
+        advice = "write a plain number, with no unit or thousands separator"
+        refuse(text, ~numbers, f"is not a number; {advice}")
+    if lower.isin(["true", "false"]).all():
+        return (lower == "true").astype(bool)
+    if units and text.str.match("[^A-Za-z0-9]{0,2}[0-9]").all():
+        forms = text.str.replace(_NUMBER, "#", n=1, regex=True).str.replace(" ", "")
+        if forms.nunique() == 1 and re.fullmatch(_UNIT, forms.iloc[0]):
+            return text.str.extract(f"({_NUMBER})", expand=False)
+        if text.nunique() > 2 * forms.nunique():  # unlike 1st, 2nd, 3rd
+            odd = (forms != forms.iloc[0]) | (forms.nunique() == 1)
+            refuse(
+                text,
+                odd,
+                "has an unclear unit, or not that of the first row; write plain numbers",
+            )
+    return text.map(
+        {cell: " ".join(unicodedata.normalize("NFC", cell).split()) for cell in text.unique()}
+    ).astype(TEXT)
+
+
+def _row(column: pd.Series, position: int) -> str:
+    return column.index.name.format(column.index[position])
+
+
+def _at(column: pd.Series, position: int) -> str:
+    cell = column.iloc[position]
+    row = _row(column, position)
+    return f"{row}, column {column.name!r}: " + (
+        "the value" if pd.isna(cell) else repr(str(cell)[:40])
+    )

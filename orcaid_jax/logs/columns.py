@@ -9,18 +9,21 @@ from jaxtyping import Float
 
 from orcaid_jax.core.dataset import MAX_ROWS
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.files import GIB
 from orcaid_jax.core.spec import MAX_WIDTH, choices
 
 Columns = dict[str, Float[np.ndarray, "N"]]
-_MAX_VALUES = 500_000_000
+MAX_BYTES, _MAX_VALUES = 4 * GIB, 500_000_000
 
 
 def roles(
     names: Sequence[str], actions: Sequence[str], exclude: Sequence[str]
 ) -> tuple[list[int], list[int]]:
     """The places of the features, and of the actions in the order asked for."""
-    chosen = list(dict.fromkeys(_place(names, name) for name in actions))
-    dropped = {names[_place(names, name)] for name in exclude}
+    if not actions:
+        raise OrcaidError("say which of its columns are the actions, as in --actions torque")
+    chosen = list(dict.fromkeys(place(names, name) for name in actions))
+    dropped = {names[place(names, name)] for name in exclude}
     features = [i for i, name in enumerate(names) if name not in dropped and i not in chosen]
     name, uses = Counter(names[i] for i in features + chosen).most_common(1)[0]
     if uses > 1:
@@ -42,7 +45,7 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _place(names: Sequence[str], wanted: str) -> int:
+def place(names: Sequence[str], wanted: str) -> int:
     """Letter case matters only where two names differ in nothing else."""
     if wanted in names:
         return names.index(wanted)

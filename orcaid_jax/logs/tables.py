@@ -1,0 +1,206 @@
+"""A log's columns, from a DataFrame or from a file of any format that is read."""
+
+import bz2
+import gzip
+import itertools
+import lzma
+import re
+import warnings
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.files import archive, check_size, npz_arrays
+from orcaid_jax.logs.arrays import Table, from_arrays, series
+from orcaid_jax.logs.columns import MAX_BYTES, check_shape, folded
+from orcaid_jax.logs.sheets import TITLE_ROWS, read_csv, read_rows
+
+_COMPRESSED: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+# How files of other formats begin.
+_UNREAD = {
+    rb"\x89HDF": "an HDF5 file",
+    rb"MATLAB \d\.\d MAT": "a MATLAB file",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code",
+    rb"\x93NUMPY": "a single NumPy array",
+    rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
+    rb"(?s)PK.{28}mimetype": "an OpenDocument file",
+    rb"PK\x03\x04": "a ZIP archive",
+    rb"(?s).{257}ustar": "a tar archive",
+    rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd": "compressed with 7-Zip, RAR or Zstandard",
+    rb"PAR1": "a Parquet file that was compressed again",
+    rb"SQLite format": "an SQLite database",
+    rb"#ROSBAG|\x89MCAP": "a ROS recording",
+    rb"TDSm": "a LabVIEW TDMS file",
+    rb"MDF     ": "an MDF measurement file",
+    rb"(?s).{24}.{0,8}brain\.Event": "a TensorBoard event file",
+    rb"%PDF": "a PDF document",
+    rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "XML or HTML",
+    rb"(?s)(\xef\xbb\xbf)?\s*(\{|\[\s*[\[{]).*[\]}]\s*\Z": "JSON",
+}
+
+
+def read_file(path: Path, actions: list[str], exclude: list[str], discrete: bool) -> Table:
+    if path.is_dir():
+        if not (parts := sorted(path.glob("data-*.arrow"))):
+            raise OrcaidError("it is a folder, and holds no rollouts of the imitation library")
+        batches = (batch for part in parts for batch in pa.ipc.open_stream(str(part)))
+        return _from_arrow(lambda: batches, actions, exclude, discrete)
+    check_size(path.stat().st_size, MAX_BYTES)
+    with path.open("rb") as file:
+        start = file.read(8)
+    if path.suffix.lower() == ".npz" and start[:1] != b"\x80":
+        with npz_arrays(path, MAX_BYTES) as arrays:
+            return from_arrays(arrays, actions, exclude, discrete)
+    if start.startswith(b"PAR1"):
+        return _from_arrow(
+            lambda: pa.parquet.ParquetFile(path).iter_batches(4096), actions, exclude, discrete
+        )
+    if start.startswith(b"ARROW1"):
+        return _from_arrow(lambda: _feather_batches(path), actions, exclude, discrete)
+    if start.startswith(b"PK\x03\x04") and (columns := _read_workbook(path, actions)) is not None:
+        return Table(columns, actions, exclude)
+    data = _unpacked(path, start)
+    if kind := next((kind for begins, kind in _UNREAD.items() if re.match(begins, data)), None):
+        raise OrcaidError(f"it is {kind}; save the table as CSV, .xlsx, .parquet or .npz")
+    columns, delimiter = read_csv(data, actions)
+    return Table(columns, actions, exclude, delimiter)
+
+
+def from_frame(frame: pd.DataFrame, actions: list[str], exclude: list[str]) -> Table:
+    """A column of lists becomes one column for each entry, and its name stands for them all."""
+    check_shape(*frame.shape)
+    if not len(frame):
+        raise OrcaidError("it has no rows")
+    columns, entries = [], {}
+    for label, column in frame.items():
+        name = " ".join(" ".join(map(str, label if isinstance(label, tuple) else [label])).split())
+        if np.ndim(column.iloc[0]):
+            table = _stacked(name, column)
+            entries[folded(name)] = [f"{name}[{i}]" for i in range(table.shape[1])]
+            columns += map(series, entries[folded(name)], table.T)
+        else:
+            columns.append(series(name, column.array))
+    actions, exclude = (
+        [entry for name in names for entry in entries.get(folded(name), [name])]
+        for names in (actions, exclude)
+    )
+    return Table(columns, actions, exclude)
+
+
+def with_actions(frame: pd.DataFrame, actions: Any, exclude: list[str]) -> Table:
+    """Features and actions that come apart, as scikit-learn takes them, and pair by position."""
+    if np.shape(actions)[:1] != (len(frame),) or np.ndim(actions) > 2:
+        raise OrcaidError(
+            f"actions must be names of columns, or have a row for each of its {len(frame):,}, "
+            f"not shape {np.shape(actions)}"
+        )
+    taken = pd.DataFrame(
+        actions if isinstance(actions, pd.Series | pd.DataFrame) else np.asarray(actions)
+    )
+    frame, taken = (
+        part.rename(columns=f"{letter}{{}}".format)
+        if list(part) == list(range(part.shape[1]))
+        else part
+        for part, letter in ((frame, "x"), (taken, "a"))
+    )
+    targets = from_frame(taken, [], []).columns
+    table = from_frame(frame, [], exclude)
+    columns = [
+        c for c in table.columns if not any(c.name == t.name and c.equals(t) for t in targets)
+    ]
+    return Table(columns + targets, [str(target.name) for target in targets], table.exclude)
+
+
+def _unpacked(path: Path, start: bytes) -> bytes:
+    opener = next(
+        (opener for begins, opener in _COMPRESSED.items() if start.startswith(begins)), None
+    )
+    if opener is None:
+        return path.read_bytes()
+    try:
+        with opener(path) as file:
+            check_size(file.seek(MAX_BYTES + 1), MAX_BYTES)  # seeking unpacks, but keeps nothing
+            file.seek(0)
+            return file.read()
+    except (EOFError, zlib.error, lzma.LZMAError) as error:
+        raise OrcaidError(f"it is cut short or damaged ({error}); save it again") from error
+
+
+def _read_workbook(path: Path, actions: list[str]) -> list[pd.Series] | None:
+    """The first sheet that names the actions. None if the archive is no workbook."""
+    import openpyxl  # slow to import
+
+    with (
+        archive(path, "ZIP or .xlsx", MAX_BYTES) as opened,
+        path.open("rb") as file,
+        warnings.catch_warnings(),
+    ):
+        if "xl/workbook.xml" not in opened.namelist():
+            return None
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
+
+        def names_actions(sheet: Any) -> bool:
+            sheet.reset_dimensions()  # some programs write them wrongly
+            top = itertools.islice(sheet.values, TITLE_ROWS)
+            return any(set(map(folded, actions)) <= {folded(str(c)) for c in row} for row in top)
+
+        try:
+            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+            sheet = next(filter(names_actions, sheets), sheets[0])
+            # Excel leaves out the empty cells at a row's end.
+            width = max(map(len, itertools.islice(sheet.values, TITLE_ROWS)), default=0)
+            rows = ([*row, *[None] * (width - len(row))] for row in sheet.values)
+            return read_rows((["" if c is None else str(c) for c in row] for row in rows), actions)
+        except OrcaidError:
+            raise
+        except (LookupError, SyntaxError, TypeError, ValueError) as error:
+            raise OrcaidError(f"it is a damaged workbook ({error}); save it again") from error
+
+
+def _feather_batches(path: Path) -> Iterable[pa.RecordBatch]:
+    file = pa.ipc.open_file(str(path))
+    return map(file.get_batch, range(file.num_record_batches))
+
+
+def _from_arrow(
+    batches: Callable[[], Iterable[pa.RecordBatch]],
+    actions: list[str],
+    exclude: list[str],
+    discrete: bool,
+) -> Table:
+    read, rows, size = [], 0, 0
+    try:
+        for batch in batches():
+            check_shape(rows := rows + batch.num_rows, batch.num_columns)
+            check_size(size := size + batch.nbytes, MAX_BYTES)
+            read.append(batch)
+        frame = pa.Table.from_batches(read).to_pandas() if rows else pd.DataFrame()
+    except pa.ArrowException as error:
+        raise OrcaidError(
+            f"it is not a whole Parquet or Arrow file ({error}); save it again"
+        ) from error
+    if {"obs", "acts", "terminal"} <= set(frame) and np.ndim(frame["acts"].iloc[0]):
+        # The imitation library has one row for each episode, which ends with one more observation.
+        obs = _stacked("obs", [row for episode in frame["obs"] for row in episode[:-1]])
+        acts = _stacked("acts", [row for episode in frame["acts"] for row in episode])
+        return from_arrays({"obs": obs, "acts": acts}, actions, exclude, discrete)
+    return from_frame(frame, actions, exclude)
+
+
+def _stacked(name: str, rows: Any) -> np.ndarray:
+    try:
+        return np.array(list(rows), float).reshape(len(rows), -1)
+    except (TypeError, ValueError) as error:
+        raise OrcaidError(f"column {name!r} must hold as many numbers in each row") from error
