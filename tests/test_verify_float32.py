@@ -171,6 +171,7 @@ def test_an_open_box_is_covered_as_far_as_the_verdict_says(typed, tmp_path):
     for huge in {"given": "x >= 2e38 and y >= 2e38"}, {"low": -3e38, "high": 3e38}:
         assert "overflow" in verify.check(rules, "-1 <= u <= 1", **huge).reason
     assert verify.check(rules, "u <= 1", low=-1e30, high=1e30, given="x >= 1e29")
+    assert all(verify.check(rules, "u <= 1", given=f"1e{e} <= x <= 2e{e}") for e in (12, 20, 30))
 
     # Far enough out, rounding is larger than any margin.
     verdict = verify.check(rules, "u <= 0", given="x - y <= -0.01")

@@ -4,6 +4,7 @@ Rounding grows with the features. So toward an open side an answer holds in exac
 way, and in float32 as far as its `Coverage` says.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -116,8 +117,11 @@ def first_clear(
     attempts: Sequence[Attempt], suspects: Callable[[Geometry, Region], Iterator[object]]
 ) -> Coverage | None:
     """The widest in which nothing is suspect."""
-    clear = (each for each in attempts if not any(suspects(each.geometry, each.region)))
-    return next((each.coverage for each in clear), None)
+    for geometry, region, covered in attempts:
+        with contextlib.suppress(Unknown):  # the solver may fail far out, and not nearer by
+            if not any(suspects(geometry, region)):
+                return covered
+    return None
 
 
 def _in_float32(row: Float[np.ndarray, "F+1"], strict: bool) -> Float[np.ndarray, "F+1"]:

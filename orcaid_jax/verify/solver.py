@@ -28,7 +28,7 @@ _SLACK = 1e-7
 # Where a feature's terms cancel to this share, they count as cancelling. That is as if coefficients
 # had moved by a sixtieth of what float32 moves them, for which `rounding` leaves room.
 _FLAT = 1e-9
-_FARTHEST = 1e12  # in units
+_FARTHEST = 1e6  # in units
 
 
 class Unknown(OrcaidError):
@@ -49,7 +49,7 @@ class Solver:
     deadline: float
 
     def reaching(self, sizes: Float[np.ndarray, "F"]) -> "Solver":
-        """With larger units, if features of these sizes would be infinite to HiGHS."""
+        """With larger units, if features of these sizes are too large for HiGHS's tolerances."""
         growth = max(1, (sizes / self.units).max() / _FARTHEST)
         return replace(self, units=np.where(self.binary, 1, growth * self.units))
 
