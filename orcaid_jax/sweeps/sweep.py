@@ -42,6 +42,7 @@ class Sweep(Run):
             raise OrcaidError("take one run at a time, or loop over them")
         return take(Run(**_fields(self)), range(len(self))[place])
 
+    @np.errstate(invalid="ignore")  # a failed teacher's return is infinite
     def table(self) -> dict[str, np.ndarray]:
         """Columns for `pandas.DataFrame`, with a row for each run. A failed run's figures are NaN.
 
