@@ -128,3 +128,15 @@ def test_only_clipping_is_a_limit(make, bounds, rng):
     x, u = make(wander(rng))
     log = read_log(pd.DataFrame({"x": x, "y": rng.normal(size=N), "u": u}), "u")
     assert tuple(np.ravel(log.saturation)) == bounds
+
+
+def test_a_magnitude_and_the_axes_of_a_grid_are_kept(rng):
+    sign, size = rng.choice([-1, 1], N), rng.random(N)
+    assert not ignored(pd.DataFrame({"p": sign, "q": size, "u": sign * size}))
+    p, q = ROW // 50 / 15 - 1, ROW % 50 / 25 - 1
+    assert not ignored(pd.DataFrame({"p": p, "q": q, "c": size, "u": np.where(p > 0, q, -q)}))
+
+
+def test_the_pendulums_reward_is_found_from_its_values():
+    frame, _ = played("transitions", "Pendulum-v1", 0.3, seed=100)
+    assert ignored(frame[["p0", "p1", "p2", "g", "u"]]) == {"g"}

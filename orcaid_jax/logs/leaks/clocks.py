@@ -8,7 +8,7 @@ from jaxtyping import Float
 from orcaid_jax.logs.leaks import names
 from orcaid_jax.logs.leaks.rows import Rows
 
-_MIN_STEPS = 8
+_MIN_STEPS, _MAX_AXES = 8, 6
 
 
 class _Suspicion(NamedTuple):
@@ -35,13 +35,19 @@ def clocks(rows: Rows) -> dict[int, str]:
     if len(rows.kept) == len(doubtful):
         # With nothing else to follow, only a plain count of the rows may be no part of the sweep.
         doubtful = [i for i in doubtful if _numbers_rows(rows.obs[:, i])]
-    if not doubtful:
-        return {}
-    return {
-        i: suspects[i].reason
-        for i, (without, within) in rows.gains(doubtful).items()
+    guilty = _unfollowed(rows, {i: suspects[i] for i in doubtful})
+    if 1 < len(doubtful) <= _MAX_AXES:  # the axes of a grid may matter only together
+        guilty = [i for i in guilty if _unfollowed(rows, {i: suspects[i]})]
+    return {i: suspects[i].reason for i in guilty}
+
+
+def _unfollowed(rows: Rows, suspects: dict[int, _Suspicion]) -> list[int]:
+    gains = rows.gains(list(suspects)) if suspects else {}
+    return [
+        i
+        for i, (without, within) in gains.items()
         if without < suspects[i].needed or within > suspects[i].ratio * without
-    }
+    ]
 
 
 def _suspicion(rows: Rows, i: int) -> _Suspicion | None:
@@ -71,7 +77,7 @@ def _suspicion(rows: Rows, i: int) -> _Suspicion | None:
         and np.diff(sample).all()
         and not (sample % 1).any()
     ):
-        return _Suspicion("a counter", 0.5, 0.1)  # of rows that were shuffled
+        return _Suspicion("a counter", 0.5, 0.4)  # of rows that were shuffled
     return None
 
 
@@ -106,7 +112,7 @@ def _by_steps(column: Float[np.ndarray, "N"], lag: int, named: bool) -> _Suspici
     if _glides(forward) or (len(restarts) and np.std(column[restarts + 1]) > 3 * tick):
         return None
     if even and not held and tick == 1:
-        return _Suspicion("a counter", 0.5, 0.1)
+        return _Suspicion("a counter", 0.5, 0.4)
     if even and not held and np.abs(column).min() < 1.5 * tick:  # it counts from 0, or down to it
         return _Suspicion("a clock", 0.03, 0.3)
     return _slight("a clock")

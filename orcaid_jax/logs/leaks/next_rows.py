@@ -81,8 +81,10 @@ def _are_outcomes(rows: Rows, pairs: dict[int, int], lag: int) -> bool:
     by_later, by_earlier = (
         np.mean(rows.residuals(others + frame, sample) ** 2) + 1e-9 for frame in (later, earlier)
     )
-    if rows.observation or min(later) < max(earlier):
+    if rows.observation:
         return bool(by_later > 2 * by_earlier)
+    if min(later) < max(earlier):  # as in x, x_lag
+        return bool(len(starts) and by_later > by_earlier)
     return bool(by_later > (0.25 if len(starts) else 0.7) * by_earlier)
 
 

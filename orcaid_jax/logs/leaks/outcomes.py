@@ -104,7 +104,10 @@ def _costs(rows: Rows) -> list[int]:
     # Outcomes tend to come last.
     for i in [i for i in kept if i not in rows.successors.values()][-_MAX_CHECKED:]:
         others = obs[:, [j for j in kept if j != i][:_MAX_CHECKED]]
+        pairs = list(itertools.permutations(others.T[:8], 2))
         products = [a * b for a, b in itertools.combinations(others.T[:8], 2)]
+        # An angle is observed as its cosine and sine.
+        products += [np.arctan2(a, b) ** 2 for a, b in pairs if np.allclose(a**2 + b**2, 1, 1e-3)]
         terms = standardised(np.column_stack([others, others**2, np.abs(others), *products]))
         if len(sample) < 4 * (terms.shape[1] + sizes.shape[1]) or len(np.unique(obs[:, i])) <= 10:
             continue
@@ -113,7 +116,9 @@ def _costs(rows: Rows) -> list[int]:
             np.mean(left[:, 0] ** 2),
             np.mean(unexplained(left[:, 1:], left[:, :1]) ** 2),
         )
-        if without > 1e-8 and within < 0.02 * without:
+        # A magnitude that the action follows grows with the action's size, and a reward falls.
+        falls = left[:, 0] @ left[:, 1:].sum(axis=1) < 0
+        if without > 1e-10 and within < 0.02 * without and (falls or rows.after[i]):
             found.append(i)
     return found
 
