@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 import orcaid_jax as ox
-from orcaid_jax.logs import check_words, is_log, read_log, tables
+from orcaid_jax.logs import check_words, formats, is_log, read_log
 
 TABLE = np.random.default_rng(0).normal(size=(60, 3)).round(4)
 FRAME = pd.DataFrame(TABLE, columns=["temp °C", "Höhe", "u"])
@@ -91,7 +91,7 @@ def test_an_unreadable_format_is_named(write, cause, tmp_path):
 def test_the_size_limit_holds_for_what_a_file_unpacks_to(name, tmp_path, monkeypatch):
     frame, path = pd.DataFrame({"x": ["idle" * 50] * 400, "u": 1.0}), tmp_path / name
     {".gz": frame.to_csv, ".parquet": frame.to_parquet, ".xlsx": frame.to_excel}[path.suffix](path)
-    monkeypatch.setattr(tables, "MAX_BYTES", 2 * path.stat().st_size)
+    monkeypatch.setattr(formats, "MAX_BYTES", 2 * path.stat().st_size)
     with pytest.raises(ox.OrcaidError, match="more than the limit"):
         read_log(path, "u")
 
@@ -117,6 +117,7 @@ def test_categories_are_not_taken_for_dates_or_units(words):
     ("cells", "cause"),
     [
         (["900 ms", "950 ms", "1 s", "2 s", "3 s"] * 12, "row 2 .* '1 s' has an unclear unit"),
+        (["1 200", "1 300"] * 30, "row 0 .* no thousands separator"),
         (["2026-03-01"] * 59 + ["Total"], "row 59 .* 'Total' is not a date"),
         (pd.array([1] * 59 + [None], "Int64"), "row 59 .* the value is missing"),
     ],

@@ -24,7 +24,8 @@ _THOUSANDS = "[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _UNIT = r"[$€£¥]?#|#\s*[%‰°℃℉$€£¥µμΩA-Za-z].*"  # where "#" stands for the number
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DATE = (
-    r"(?i)\d[-/.]\d\d?[-/.]\d|\d:\d\d|^(?:19|20)\d\d(?:[-/]\d\d?$|-?[wq]\d|年|\d{4}[t_ -]\d{4})"
+    r"(?i)\d-\d\d?-\d|\d/\d\d?/\d|\d\.\d\d?\.\d|\d:\d\d"
+    r"|^(?:19|20)\d\d(?:[-/]\d\d?$|-?[wq]\d|年|\d{4}[t_ -]\d{4})"
     rf"|^\d\d?/\d{{4}}$|\b{_MONTH}(?:\.|uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?[- ]\d"
     rf"|\d[- ]?{_MONTH}\b|^\d\d?[-. ]+[^\d\s]{{3,9}}[- ]\d{{4}}"
 )
@@ -128,6 +129,8 @@ def _tidy(column: pd.Series, units: bool) -> pd.Series:
         refuse(text, ~numbers, f"is not a number; {advice}")
     if lower.isin(["true", "false"]).all():
         return (lower == "true").astype(bool)
+    grouped = text.str.match("[-+]?[0-9]{1,3}[ '\u00a0\u202f][0-9]{3}")
+    refuse(text, grouped & units, "is not a number; write it with no thousands separator")
     if units and text.str.match("[^A-Za-z0-9]{0,2}[0-9]").all():
         forms = text.str.replace(_NUMBER, "#", n=1, regex=True).str.replace(" ", "")
         if forms.nunique() == 1 and re.fullmatch(_UNIT, forms.iloc[0]):

@@ -60,17 +60,17 @@ def read_log(
         discrete: Whether a single column of actions holds choices, which may be words.
         action_names: The words that such a column may hold.
     """
-    from orcaid_jax.logs import tables  # pandas and Arrow are slow to import
+    from orcaid_jax.logs import formats, frames  # pandas and Arrow are slow to import
 
     exclude, include = _names("exclude", exclude), _names("include", include)
     is_path = isinstance(source, str | os.PathLike)
     with reading("log", source) if is_path else contextlib.nullcontext():
         if is_path:
-            table = tables.read_file(Path(source), _names("actions", actions), exclude, discrete)
+            table = formats.read_file(Path(source), _names("actions", actions), exclude, discrete)
         elif _are_names(actions, source):
-            table = tables.from_frame(source, _names("actions", actions), exclude)
+            table = frames.from_frame(source, _names("actions", actions), exclude)
         else:
-            table = tables.with_actions(source, actions, exclude)
+            table = frames.with_actions(source, actions, exclude)
         return _from_table(table, include, discrete, action_names)
 
 

@@ -54,7 +54,7 @@ def _extrapolated(
     rows: np.ndarray,
     to: np.ndarray,
 ) -> np.ndarray:
-    known, asked = obs[np.ix_(rows, used)], obs[np.ix_(to, used)]
+    known, asked = obs[rows][:, used], obs[to][:, used]
     middle, scale, offset = known.mean(axis=0), np.ptp(known, axis=0), action[rows].mean()
     scale[scale == 0] = np.inf
     gains = np.linalg.lstsq((known - middle) / scale, action[rows] - offset, rcond=1e-6)[0]

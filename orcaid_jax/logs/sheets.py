@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import chardet
 import clevercsv
@@ -47,12 +47,10 @@ def read_csv(data: bytes, actions: list[str]) -> tuple[list[pd.Series], str]:
 
 
 def read_rows(lines: Iterable[Sequence[str]], actions: list[str]) -> list[pd.Series]:
-    rows = (row for row in enumerate(lines, 1) if "".join(row[1]).strip())
+    rows: Iterator[Row] = (row for row in enumerate(lines, 1) if "".join(row[1]).strip())
     top = list(itertools.islice(rows, TITLE_ROWS))
     place, header = _header(top, actions)
-    rows = (
-        row for row in itertools.chain(top[place + 1 :], rows) if row[1][0][:2] not in ("#", "# ")
-    )
+    rows = (row for row in itertools.chain(top[place + 1 :], rows) if not _is_comment(row[1]))
     top = list(itertools.islice(rows, TITLE_ROWS))
     rows = itertools.chain(top[_unit_rows(top) :], rows)
     # A first column with no name holds the row labels of pandas or R.
@@ -78,6 +76,10 @@ def read_rows(lines: Iterable[Sequence[str]], actions: list[str]) -> list[pd.Ser
         for i, name in enumerate(header)
         if name
     ]
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    return cells[0][:2] in ("#", "# ") and not any(map(is_number, cells[1:]))
 
 
 def _check_cells(number: int, cells: Sequence[str], header: list[str], unnamed: list[int]) -> None:

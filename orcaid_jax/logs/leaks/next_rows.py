@@ -84,7 +84,7 @@ def _are_outcomes(rows: Rows, pairs: dict[int, int], lag: int) -> bool:
     if rows.observation:
         return bool(by_later > 2 * by_earlier)
     if min(later) < max(earlier):  # as in x, x_lag
-        return bool(len(starts) and by_later > by_earlier)
+        return bool(len(starts) and by_later > 0.5 * by_earlier)
     return bool(by_later > (0.25 if len(starts) else 0.7) * by_earlier)
 
 

@@ -4,7 +4,6 @@ All but single columns are measured on a sample, so the cost hardly grows with t
 """
 
 import functools
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,9 +58,7 @@ class Rows:
         chosen = np.random.default_rng(0).choice(count, min(count, _SAMPLE), replace=False)
         return before + np.sort(chosen)
 
-    def residuals(
-        self, columns: Iterable[int], rows: Int[np.ndarray, "n"]
-    ) -> Float[np.ndarray, "n A"]:
+    def residuals(self, columns: list[int], rows: Int[np.ndarray, "n"]) -> Float[np.ndarray, "n A"]:
         """What a piecewise linear fit to these columns leaves of the standardised actions."""
         return unexplained(self.basis(columns, rows), self.targets(rows))
 
@@ -71,8 +68,8 @@ class Rows:
             actions = actions == np.unique(actions)[:_MAX_TARGETS]
         return standardised(actions)
 
-    def basis(self, columns: Iterable[int], rows: Int[np.ndarray, "n"]) -> Float[np.ndarray, "n B"]:
-        inputs = standardised(self.obs[np.ix_(rows, list(columns))])
+    def basis(self, columns: list[int], rows: Int[np.ndarray, "n"]) -> Float[np.ndarray, "n B"]:
+        inputs = standardised(self.obs[np.ix_(rows, np.array(columns, int))])
         random, width = np.random.default_rng(0), inputs.shape[1]
         hinges = min(_HINGES, len(rows) // 16)
         normals = random.normal(size=(width, hinges)) / np.sqrt(max(width, 1))
@@ -88,7 +85,7 @@ class Rows:
         span, gains = orthonormal(self.basis(others, rows)), {}
         targets = self.targets(rows)
         left = targets - span @ (span.T @ targets)
-        scheduled = standardised(self.obs[np.ix_(rows, others[: min(8, len(rows) // 32)])])
+        scheduled = standardised(self.obs[rows][:, others[: min(8, len(rows) // 32)]])
         for i in suspects:
             column = standardised(self.obs[rows, i : i + 1])
             knots = np.quantile(column, _KNOTS if len(rows) > 100 else [0.5])

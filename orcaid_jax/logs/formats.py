@@ -1,4 +1,4 @@
-"""A log's columns, from a DataFrame or from a file of any format that is read."""
+"""A log's columns, from a file of any format that is read."""
 
 import bz2
 import gzip
@@ -18,8 +18,9 @@ import pyarrow.parquet
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import archive, check_size, npz_arrays
-from orcaid_jax.logs.arrays import Table, from_arrays, series
+from orcaid_jax.logs.arrays import Table, from_arrays
 from orcaid_jax.logs.columns import MAX_BYTES, check_shape, folded
+from orcaid_jax.logs.frames import from_frame, stacked
 from orcaid_jax.logs.sheets import TITLE_ROWS, read_csv, read_rows
 
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {
@@ -47,7 +48,7 @@ _UNREAD = {
     rb"%PDF": "a PDF document",
     rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
     rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "XML or HTML",
-    rb"(?s)(\xef\xbb\xbf)?\s*(\{|\[\s*[\[{]).*[\]}]\s*\Z": "JSON",
+    rb"(?s)(\xef\xbb\xbf)?\s*(\{|\[\s*[\[{])(.*\n\s*[\[\]{}])?[^\n]*\s*\Z": "JSON",
 }
 
 
@@ -76,51 +77,6 @@ def read_file(path: Path, actions: list[str], exclude: list[str], discrete: bool
         raise OrcaidError(f"it is {kind}; save the table as CSV, .xlsx, .parquet or .npz")
     columns, delimiter = read_csv(data, actions)
     return Table(columns, actions, exclude, delimiter)
-
-
-def from_frame(frame: pd.DataFrame, actions: list[str], exclude: list[str]) -> Table:
-    """A column of lists becomes one column for each entry, and its name stands for them all."""
-    check_shape(*frame.shape)
-    if not len(frame):
-        raise OrcaidError("it has no rows")
-    columns, entries = [], {}
-    for label, column in frame.items():
-        name = " ".join(" ".join(map(str, label if isinstance(label, tuple) else [label])).split())
-        if np.ndim(column.iloc[0]):
-            table = _stacked(name, column)
-            entries[folded(name)] = [f"{name}[{i}]" for i in range(table.shape[1])]
-            columns += map(series, entries[folded(name)], table.T)
-        else:
-            columns.append(series(name, column.array))
-    actions, exclude = (
-        [entry for name in names for entry in entries.get(folded(name), [name])]
-        for names in (actions, exclude)
-    )
-    return Table(columns, actions, exclude)
-
-
-def with_actions(frame: pd.DataFrame, actions: Any, exclude: list[str]) -> Table:
-    """Features and actions that come apart, as scikit-learn takes them, and pair by position."""
-    if np.shape(actions)[:1] != (len(frame),) or np.ndim(actions) > 2:
-        raise OrcaidError(
-            f"actions must be names of columns, or have a row for each of its {len(frame):,}, "
-            f"not shape {np.shape(actions)}"
-        )
-    taken = pd.DataFrame(
-        actions if isinstance(actions, pd.Series | pd.DataFrame) else np.asarray(actions)
-    )
-    frame, taken = (
-        part.rename(columns=f"{letter}{{}}".format)
-        if list(part) == list(range(part.shape[1]))
-        else part
-        for part, letter in ((frame, "x"), (taken, "a"))
-    )
-    targets = from_frame(taken, [], []).columns
-    table = from_frame(frame, [], exclude)
-    columns = [
-        c for c in table.columns if not any(c.name == t.name and c.equals(t) for t in targets)
-    ]
-    return Table(columns + targets, [str(target.name) for target in targets], table.exclude)
 
 
 def _unpacked(path: Path, start: bytes) -> bytes:
@@ -193,14 +149,7 @@ def _from_arrow(
         ) from error
     if {"obs", "acts", "terminal"} <= set(frame) and np.ndim(frame["acts"].iloc[0]):
         # The imitation library has one row for each episode, which ends with one more observation.
-        obs = _stacked("obs", [row for episode in frame["obs"] for row in episode[:-1]])
-        acts = _stacked("acts", [row for episode in frame["acts"] for row in episode])
+        obs = stacked("obs", [row for episode in frame["obs"] for row in episode[:-1]])
+        acts = stacked("acts", [row for episode in frame["acts"] for row in episode])
         return from_arrays({"obs": obs, "acts": acts}, actions, exclude, discrete)
     return from_frame(frame, actions, exclude)
-
-
-def _stacked(name: str, rows: Any) -> np.ndarray:
-    try:
-        return np.array(list(rows), float).reshape(len(rows), -1)
-    except (TypeError, ValueError) as error:
-        raise OrcaidError(f"column {name!r} must hold as many numbers in each row") from error
