@@ -140,3 +140,8 @@ def test_a_magnitude_and_the_axes_of_a_grid_are_kept(rng):
 def test_the_pendulums_reward_is_found_from_its_values():
     frame, _ = played("transitions", "Pendulum-v1", 0.3, seed=100)
     assert ignored(frame[["p0", "p1", "p2", "g", "u"]]) == {"g"}
+
+
+def test_a_state_that_settles_from_one_side_is_no_cost(rng):
+    p = -DECAY * np.repeat(1 + rng.random(15), 100) + 1e-3 * rng.normal(size=N)
+    assert not ignored(pd.DataFrame({"p": p, "q": rng.normal(size=N), "u": -2 * p}))

@@ -94,10 +94,7 @@ def _costs(rows: Rows) -> list[int]:
     sample, kept = rows.sample(), rows.kept
     obs = rows.obs[sample]
     outcomes = np.hstack([rows.actions[sample], obs[:, list(rows.successors)[:_MAX_CHECKED]]])
-    signed = outcomes[
-        :, np.minimum(np.mean(outcomes > 0, axis=0), np.mean(outcomes < 0, axis=0)) > 0.1
-    ]
-    signed = signed[:, [len(np.unique(column)) > 10 for column in signed.T]]
+    signed = outcomes[:, [_hides_sign(column) for column in outcomes.T]]
     if not signed.size:
         return []
     sizes, found = standardised(np.hstack([signed**2, np.abs(signed)])), []
@@ -121,6 +118,13 @@ def _costs(rows: Rows) -> list[int]:
         if without > 1e-10 and within < 0.02 * without and (falls or rows.after[i]):
             found.append(i)
     return found
+
+
+def _hides_sign(column: Float[np.ndarray, "n"]) -> bool:
+    """Whether it takes many values, and their size leaves much of them unknown."""
+    sizes = standardised(np.column_stack([column**2, np.abs(column)]))
+    left = unexplained(sizes, standardised(column[:, None]))
+    return len(np.unique(column)) > 10 and bool(np.mean(left**2) > 0.3)
 
 
 def _sums(
