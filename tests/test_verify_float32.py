@@ -5,6 +5,7 @@ import itertools
 import json
 from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 from exporters import in_c, in_onnx, in_python
@@ -220,6 +221,20 @@ def test_bounds_that_the_visited_states_left_are_not_the_default_region(tmp_path
     rules = ox.load(tmp_path / "rules.json")
     assert verify.check(rules, "brake <= -1").status == "violated"
     assert verify.check(rules, "brake <= -1", low=[3, -8, 0], high=[4, 8, 1])
+
+
+@pytest.mark.slow
+def test_a_runs_rules_keep_only_the_bounds_that_its_states_kept(tmp_path):
+    env = ox.envs.make("gymnax:MemoryChain-bsuite")  # its last feature may be -1, and declares 0
+    method = ox.Dagger(rounds=1)
+    run = ox.distill(
+        jax.random.key(0), env, lambda obs: obs[-1] < 0, ox.AxisTree(max_depth=1), method
+    )
+    ox.save(run.policy, tmp_path / "rules.json")
+    rules, (low, high) = ox.load(tmp_path / "rules.json"), env.spec.feature_bounds
+    assert low[-1] == 0 and rules([1, 0, -1]) == 1
+    assert rules.spec.feature_bounds.tolist() == [[*low[:-1], -np.inf], high.tolist()]
+    assert verify.check(rules, f"action == {rules.spec.action_names[0]}").state[-1] < 0
 
 
 def test_the_command_states_each_region(capsys, monkeypatch):

@@ -67,6 +67,8 @@ class Fitted(Model):
     status: Int[Array, ""] = dataclasses.field(kw_only=True)
     held_out: HeldOut | HeldOutChoices | None = dataclasses.field(default=None, kw_only=True)
     report: Any = dataclasses.field(default=None, kw_only=True)  # a log's `FitReport`
+    # The least and greatest value of each feature in a run's states.
+    visited: Float[Array, "2 F"] | None = dataclasses.field(default=None, kw_only=True)
 
     def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         return jnp.where(self.status == 0, super().values(obs), jnp.nan)

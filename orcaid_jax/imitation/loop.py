@@ -26,6 +26,7 @@ from orcaid_jax.imitation.checkpoints import Checkpoints, run_name
 from orcaid_jax.imitation.collect import Batching, Match, Visit, collect, label
 from orcaid_jax.imitation.method import Evidence, Lesson, Method
 from orcaid_jax.imitation.scoring import score, thinned
+from orcaid_jax.numerics.moments import extent
 
 Progress = Callable[[int, int], object]
 # Sets the starts of a method's own matches apart from all else that a round draws.
@@ -252,8 +253,10 @@ def _conclude(student: Student, method: Method, state: _State) -> Run:
     chosen = jnp.where(stands, leader, method.choose(state.memory, confirmed, student))
     winner = take(history, chosen)
     status = first_failure(state.status, failure(~winner.played, Status.DIVERGED))
+    ends = jnp.array([extent(rows.obs, rows.weight) for rows in (state.teacher.states, state.data)])
+    visited = jnp.stack([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
     return Run(
-        policy=replace(winner.policy, status=status),
+        policy=replace(winner.policy, status=status, visited=visited),
         history=history,
         chosen=chosen,
         teacher_return=state.teacher.mean(state.teacher.returns),

@@ -11,6 +11,7 @@ from orcaid_jax.core.errors import OrcaidError, raise_on
 from orcaid_jax.core.model import Fitted, Model
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
+from orcaid_jax.core.spec import Variable, shortest_decimal
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.decimals import tidy
 from orcaid_jax.rules.minimise import Clause, minimise
@@ -61,7 +62,7 @@ def simplify(model: Run | Model) -> RuleSet:
         gains=jnp.asarray(tidy(tree.gains[np.array(regions)])),
         offsets=jnp.asarray(tidy(tree.offsets[np.array(regions)])),
         shares=jnp.asarray(tree.shares[np.array(regions)]),
-        spec=replace(tree.spec, excluded=frozenset()),
+        spec=replace(tree.spec, features=_features(tree), excluded=frozenset()),
     )
 
 
@@ -80,6 +81,22 @@ def finished(result: Run | Model) -> Model:
             )
         raise_on(model.status)
     return model
+
+
+def _features(tree: Tree) -> tuple[Variable, ...]:
+    """Without the bounds that the task declared and then left, since proofs rely on them."""
+    if tree.visited is None:
+        return tree.spec.features
+
+    def bound(declared: float, reached: float, way: int) -> float:
+        if not way * reached > way * np.float32(declared):
+            return declared
+        return shortest_decimal(reached) if np.isclose(reached, declared, atol=0) else way * np.inf
+
+    return tuple(
+        replace(feature, low=bound(feature.low, least, -1), high=bound(feature.high, most, 1))
+        for feature, (least, most) in zip(tree.spec.features, tree.visited.T.tolist(), strict=True)
+    )
 
 
 def _leaves(
