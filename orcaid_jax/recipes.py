@@ -23,6 +23,7 @@ from orcaid_jax.imitation.paper import Paper
 from orcaid_jax.students import ObliqueTree
 from orcaid_jax.teachers.adoption import adopt, loaded
 from orcaid_jax.teachers.doubts import warn_if_far_below
+from orcaid_jax.teachers.masks import task_for
 
 # The ORCAID paper's Table 24 (steps, clusters, samples, noise, max_mse), and Table 25's depth.
 _PAPER_SETTINGS = {
@@ -71,7 +72,8 @@ def distill(
     Raises:
         Interrupted: On Ctrl-C while Python drives the rounds. Its `run` has the best model so far.
     """
-    key, env, teacher = as_key(key), make(env), loaded(teacher)
+    key, teacher = as_key(key), loaded(teacher)
+    env = task_for(make(env), teacher)
     student, method = recipe(env, student, method)
     student, method = student.checked(env.spec), method.checked(env.spec)
     problem = Problem(key, env, adopt(teacher, env, "teacher"), student, method)

@@ -20,6 +20,7 @@ from orcaid_jax.explain.plot import plot_format
 from orcaid_jax.imitation.checkpoints import TemporaryFolder
 from orcaid_jax.imitation.method import Method
 from orcaid_jax.rules.simplify import finished
+from orcaid_jax.teachers.masks import task_for
 
 STUDENTS = {"oblique": ox.ObliqueTree, "axis": ox.AxisTree, "knn": ox.Knn, "svm": ox.Svm}
 METHODS = {
@@ -44,6 +45,7 @@ def distill(options: Namespace) -> None:
     if options.plot is not None:
         plot_format(options.plot)
     env, teacher = inputs.task_and_teacher(options)
+    env = task_for(env, teacher)
     tree, method = (ox.paper_recipe if options.method == "paper" else ox.default_recipe)(env)
     if options.method not in (None, "paper"):
         method = METHODS[options.method]()

@@ -15,6 +15,7 @@ from orcaid_jax.imitation.evaluation import check_fit
 from orcaid_jax.rules.override import completed
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.teachers.adoption import adopt
+from orcaid_jax.teachers.masks import task_for
 
 _MAX_NUMBERS = 5_000_000  # about 50 MB of page
 
@@ -35,7 +36,7 @@ def record(
         if teacher is not None:
             raise OrcaidError("a teacher needs an environment to play in; give that too")
         return []
-    env = make(env)
+    env = task_for(make(env), rules)
     check_fit(rules, env)
     check_count("episodes", episodes, 1, 100)
     width = len(env.spec.features) + len(env.spec.actions)

@@ -25,6 +25,7 @@ from orcaid_jax.explain.recording import record
 from orcaid_jax.numerics.decimals import as_printed
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.teachers.adoption import adopt
+from orcaid_jax.teachers.masks import task_for
 
 _LOOPBACK = "127.0.0.1"
 _MAX_BYTES = 2**17
@@ -53,7 +54,8 @@ def serve(
         ready: Called with the page's address.
     """
     check_count("port", port, 0, 65_535)
-    rules, env = simplify(rules), make(env)
+    rules = simplify(rules)
+    env = task_for(make(env), rules)
     poser = optional_import("orcaid_jax.envs.posing", "gymnasium").Poser(env)
     data = contents(rules, record(key, env, rules, teacher, episodes))
     page = render(data | {"controls": [control._asdict() for control in poser.controls]})

@@ -23,6 +23,7 @@ from orcaid_jax.imitation.report import Report
 from orcaid_jax.rules.override import completed
 from orcaid_jax.teachers.adoption import adopt, loaded
 from orcaid_jax.teachers.doubts import warn_if_far_below
+from orcaid_jax.teachers.masks import task_for
 
 _MAX_EPISODES = 100_000
 _BATCH_STEPS = 128_000
@@ -58,8 +59,9 @@ def evaluate(
     """
     check_count("episodes", episodes, 1, _MAX_EPISODES)
     key, env = as_key(key), make(env)
-    check_fit(policy, env)
     given, given_teacher = loaded(policy), loaded(teacher)
+    check_fit(policy, task_for(env, given))
+    env = task_for(env, given, given_teacher)
     other = None if teacher is None else adopt(given_teacher, env, "teacher")
     actor = adopt(completed(given, other), env, "policy")
     if is_traced((key, actor, other)) and not runs_on_device(env, actor, other):

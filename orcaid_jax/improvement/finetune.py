@@ -21,6 +21,7 @@ from orcaid_jax.improvement.evolution import evolve_return
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.teachers.adoption import adopt
+from orcaid_jax.teachers.masks import task_for
 
 # Sets the search's start states apart from those of a distillation or evaluation with the same key.
 _SEARCH_STREAM = 0xF17E
@@ -78,7 +79,8 @@ def finetune(
     """
     if is_traced((key, env, rules, teacher, max_error_rise)):
         raise OrcaidError("finetune compiles its own search: call it outside jit and vmap")
-    key, env, rules = as_key(key), make(env), simplify(rules)
+    key, rules = as_key(key), simplify(rules)
+    env = task_for(make(env), rules)
     if rules.defers:
         raise OrcaidError("these rules leave some states to a teacher; tune rules that cover all")
     check_count("generations", generations, 1, 10_000)

@@ -29,6 +29,7 @@ from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.teachers.adoption import adopt
+from orcaid_jax.teachers.masks import task_for
 
 _LEVEL = 0.05
 _CONFIRMING = 4  # times the episodes of a candidate
@@ -125,7 +126,8 @@ def improve(
     """
     if is_traced((key, env, rules, teacher)):
         raise OrcaidError("improve compiles its own search: call it outside jit and vmap")
-    key, env, rules = as_key(key), make(env), simplify(rules)
+    key, rules = as_key(key), simplify(rules)
+    env = task_for(make(env), rules)
     check_fit(rules, env)
     which, axes = (np.asarray(wish).tolist() for wish in (which, axes))
     wishes, actor = Wishes(which, axes, head, actions, centre or {}), adopt(teacher, env, "teacher")

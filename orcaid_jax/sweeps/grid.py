@@ -111,6 +111,8 @@ def teachers_of(teacher: Any, env: Env, stacked: bool) -> list[Actor]:
         if isinstance(actor, HostPolicy) and heads:  # it may have failed to trace for its shapes
             actor.values(np.ones(len(env.spec.features), np.float32))
     except (ValueError, TypeError) as error:
+        if not heads:  # it has no arrays to stack
+            raise
         raise OrcaidError(f"{error}; if this is a stack of teachers, pass stacked=True") from error
     return [actor]
 

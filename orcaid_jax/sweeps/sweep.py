@@ -22,6 +22,7 @@ from orcaid_jax.imitation.method import Method
 from orcaid_jax.recipes import recipe
 from orcaid_jax.sweeps.grid import MAX_CASES, Case, grid, teachers_of
 from orcaid_jax.sweeps.parts import AXIS, all_at_once, parts
+from orcaid_jax.teachers.masks import task_for
 
 
 @pytree
@@ -107,7 +108,7 @@ def sweep(
     Raises:
         Interrupted: On Ctrl-C. Its `run` has the runs that were finished.
     """
-    env = make(env)
+    env = task_for(make(env), *(teacher if isinstance(teacher, list | tuple) else [teacher]))
     teachers = teachers_of(teacher, env, stacked)
     common, cases = grid(keys, env, teachers, *recipe(env, student, method))
     mesh = mesh_of(jax.devices() if devices is None else devices, AXIS)
