@@ -177,7 +177,7 @@ def test_a_buffer_is_read_one_environment_after_another(count, axes, tmp_path):
     np.testing.assert_array_equal(np.hstack([log.obs, log.actions]), runs.reshape(-1, 3))
 
 
-@pytest.mark.parametrize("slip", ["caost", "cost", "coastt", "coadt", "og"])
+@pytest.mark.parametrize("slip", ["caost", "cost", "coastt", "coadt", "og", "go.", "`go`"])
 def test_a_slip_in_an_action_is_refused_with_its_row(slip, tmp_path):
     words = ["coast", "go"] * 30
     words[7] = slip

@@ -11,6 +11,7 @@ from orcaid_jax.core.spec import MAX_WIDTH, choices
 from orcaid_jax.logs.columns import folded
 
 _RARE, _TIMES_RARER = 10, 5
+_STRAY = ".,;:!?*_`'\""
 
 
 def check_words(
@@ -41,10 +42,12 @@ def check_words(
 
 def _is_slip(word: str, common: str) -> bool:
     """One character is added, lost, changed or moved, and it is no label as in gear2 or pump_b."""
+    if word.strip(_STRAY) == common:
+        return True
     labels = [re.findall(r"\d+|[-+]$|^[-+]|(?<![^\W\d_])[^\W\d_]$", w) for w in (word, common)]
     if word != common and all(labels) and labels[0] != labels[1]:
         return False
     if len(common) <= 2:  # "no" is no slip for "go", nor "ne" for "n"
-        return set(word) == set(common) and (len(common) == 2 or word == common)
+        return len(common) == 2 and set(word) >= set(common) and len(word) <= 3
     first, second = ({w, *(w[:i] + w[i + 1 :] for i in range(len(w)))} for w in (word, common))
     return not first.isdisjoint(second)
