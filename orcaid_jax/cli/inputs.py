@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import orcaid_jax as ox
-from orcaid_jax.io.atomic import check_writable
+from orcaid_jax.core.atomic import check_writable
 from orcaid_jax.teachers.loading import SQUASHES
 
 _TEACHER_OPTIONS = (

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from orcaid_jax.core.atomic import check_writable, write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.explain.recording import Recording, record
-from orcaid_jax.io.atomic import check_writable, write_bytes
 from orcaid_jax.numerics.decimals import as_printed
 from orcaid_jax.rules import text
 from orcaid_jax.rules.ruleset import RuleSet

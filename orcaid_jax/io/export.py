@@ -5,11 +5,11 @@ from pathlib import Path
 
 import jax
 
+from orcaid_jax.core.atomic import write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.run import Run
-from orcaid_jax.io.atomic import write_bytes
 from orcaid_jax.io.to_c import as_c
 from orcaid_jax.io.to_latex import as_latex
 from orcaid_jax.io.to_markdown import as_markdown

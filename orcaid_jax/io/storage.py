@@ -1,12 +1,12 @@
 """Saving and loading rules and other students."""
 
+from orcaid_jax.core.atomic import write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.io import model_file, rule_file
-from orcaid_jax.io.atomic import write_bytes
 from orcaid_jax.io.documents import MAX_BYTES, read
 from orcaid_jax.rules.override import completed
 from orcaid_jax.rules.simplify import finished, simplify
