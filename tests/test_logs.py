@@ -116,7 +116,9 @@ def test_the_error_is_on_rows_that_the_fit_never_saw(tmp_path):
     action = obs @ [2, -1] + 0.5 * held
     np.savez(tmp_path / "log.npz", obs=obs, actions=action, feature_names=["p", "q"])
     tree = ox.fit(KEY, tmp_path / "log.npz", student=LINE)
-    assert "a0 = 2 * p - q\n" in str(ox.simplify(tree))
+    terms = np.column_stack([obs, np.ones(200)])
+    best = terms @ np.linalg.lstsq(terms, action)[0]  # the returned rules learn from all rows
+    np.testing.assert_allclose(act(ox.simplify(tree), obs)[:, 0], best, atol=0.02)
     rows, (error,), (r_squared,) = tree.held_out
     assert (rows, error) == (40, pytest.approx(0.5, abs=1e-3))
     assert r_squared == pytest.approx(1 - 0.25 / action[held].var(), abs=1e-3)
