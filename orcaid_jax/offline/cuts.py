@@ -27,7 +27,7 @@ class Cuts(NamedTuple):
     weights: Float[Array, "*C F"]
     thresholds: Float[Array, "*C"]
     above: Bool[Array, "*C"]  # it holds where `weights @ obs > threshold`, and else where not
-    margins: Float[Array, "*C"]  # the empty gap about the threshold, in standard deviations
+    margins: Float[Array, "*C"]  # the gap at the threshold, over itself plus a deviation
 
     @classmethod
     def none(cls, features: int) -> "Cuts":

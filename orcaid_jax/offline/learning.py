@@ -81,11 +81,14 @@ def _tree_and_rare_rules(
         allowed = jnp.minimum(_RARE_SHARE * budget, budget - least)
         terms = (allowed - taken - 3) / len(spec.actions) - 1
         oblique = isinstance(student, ObliqueTree)
-        tried, merits = propose_rules(key, tree, rows, state.open_rows, oblique, terms)
+        tried, merits, stands_out = propose_rules(key, tree, rows, state.open_rows, oblique, terms)
         extended = jax.vmap(put, (None, None, 0))(state.rules, state.found, tried)
         sizes = jax.lax.map(size_of, extended)
-        spare = levels - jnp.minimum(_levels_used(tree), max(depth // 2, 1))
-        merits *= (sizes <= allowed) & (jax.vmap(lambda cuts: cuts.in_use)(tried.cuts) <= spare)
+        spare = levels - jax.vmap(lambda cuts: cuts.in_use)(tried.cuts)
+        used = _levels_used(tree)
+        fits = (sizes <= allowed) & (spare >= jnp.minimum(used, max(depth // 2, 1)))
+        free = (spare >= used) & (jax.lax.map(lambda r: grafted(tree, r).size, extended) <= budget)
+        merits *= fits & (stands_out | free)
         best = jnp.argmax(merits)
         outside = state.open_rows & ~take(tried.cuts, best).hold(data.obs).all(axis=1)
         more = state._replace(

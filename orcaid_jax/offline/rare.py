@@ -28,9 +28,11 @@ from orcaid_jax.offline.usual import usual_actions
 # Searches start from the gross errors of these ranks, so that a few glitches hide nothing.
 _SEED_RANKS = (0, 2, 6, 20, 60, 200)
 _RARE = 0.05  # of the rows, at most
-# Unless a wide gap sets it apart, a rule must mend this share of the errors of its kind, by this
-# much of the action's deviation. Otherwise it is one of the patches that any small tree misses.
-_WIDE_MARGIN, _LEAST_SHARE, _FAR = 0.5, 0.25, 0.6
+# Any small tree misses many patches. A rule is more than a patch if a wide gap sets it apart, or if
+# it mends a share of the errors of its kind, by this much of the action's deviation.
+_WIDE_MARGIN, _SHARE_OF_KIND, _FAR = 0.75, 0.1, 0.6
+# It stands out if it mends this share of all errors as large, or of its discrete action's rows.
+_SHARE_OF_ALL = 0.2
 
 
 class RareRule(NamedTuple):
@@ -43,6 +45,12 @@ class RareRule(NamedTuple):
         return cls(Cuts.none(len(spec.features)), Line(gains, gains[:, 0]))
 
 
+class Candidate(NamedTuple):
+    rule: RareRule
+    merit: Float[Array, "*B"]  # 0 if the rows deserve no rule
+    stands_out: Bool[Array, "*B"]  # it deserves one even at the cost of the common rules
+
+
 def propose_rules(
     key: PRNGKeyArray,
     tree: Tree,
@@ -50,11 +58,8 @@ def propose_rules(
     open_rows: Bool[Array, "N"],
     oblique: bool,
     most_terms: Float[Array, ""],
-) -> tuple[RareRule, Float[Array, "B"]]:
-    """Candidates among `open_rows`, and the merit of each, which is 0 if it deserves no rule.
-
-    `data` has the weights that the tree was fitted with.
-    """
+) -> Candidate:
+    """A batch of rules for `open_rows`. `data` has the weights that the tree was fitted with."""
     spec, obs, target = tree.spec, data.obs, data.target
     usual, unit = usual_actions(tree, data)
 
@@ -76,7 +81,7 @@ def propose_rules(
         then = error(values)
         return gross & (then < now / 4), open_rows & (then > jnp.maximum(1, 3 * now))
 
-    def candidate(seed: Int[Array, ""], hit: Array, miss: Array) -> tuple[RareRule, Array]:
+    def candidate(seed: Int[Array, ""], hit: Array, miss: Array) -> Candidate:
         cuts = best_cuts(key, obs, hit, miss, seed, oblique)
         inside = open_rows & cuts.hold(obs).all(axis=1)
         head = Line(0 * tree.gains[0], jnp.float32(np.arange(len(unit)) == target[seed].argmax()))
@@ -88,24 +93,32 @@ def propose_rules(
         mended, spoilt = (jnp.sum(inside & rows, dtype=jnp.float32) for rows in (mends, spoils))
         rate = jnp.clip(divide(hit.sum(), jnp.float32(jnp.sum(hit | miss))), 1e-9, 1 - 1e-6)
         merit = evidence(mended, spoilt, rate) - term_cost(obs) * jnp.count_nonzero(cuts.weights)
-        apart = cuts.margins.max() > _WIDE_MARGIN
         severity = weighted_mean(distance, jnp.float32(inside & mends))
-        deserves = (
-            (mended >= jnp.maximum(FEWEST_ROWS, jnp.maximum(3 * spoilt, inside.sum() / 4)))
-            & (jnp.sum(jnp.minimum(error(values), 4) - of_tree, where=inside) <= mended / 10)
+        far = (severity > _FAR) & (mended >= _SHARE_OF_KIND * hit.sum())
+        apart = jnp.min(cuts.margins, where=cuts.weights.any(axis=1), initial=1) > _WIDE_MARGIN
+        sound = (
+            (merit > 0)
+            & (mended >= jnp.maximum(FEWEST_ROWS, jnp.maximum(3 * spoilt, inside.sum() / 4)))
             & (inside.sum() <= jnp.maximum(_RARE * open_rows.sum(), 4 * FEWEST_ROWS))
-            & (apart | ((severity > _FAR) & (mended >= _LEAST_SHARE * hit.sum())))
-            & (merit > 0)
+            # The tree may have a better leaf for these rows already.
+            & (jnp.sum(jnp.minimum(error(values), 4) - of_tree, where=inside) <= mended / 10)
         )
-        return RareRule(cuts, head), jnp.float32(jnp.where(deserves, merit * severity, 0))
+        peers = jnp.sum(open_rows & (distance >= severity / 2))
+        if spec.discrete:
+            peers = jnp.minimum(gross.sum(), jnp.sum(open_rows & (error(values) == 0)))
+        return Candidate(
+            RareRule(cuts, head),
+            jnp.float32(jnp.where(sound & (far | apart), merit * severity, 0)),
+            (apart & (cuts.in_use == 1)) | (mended >= _SHARE_OF_ALL * peers),
+        )
 
-    def from_seed(seed: Int[Array, ""]) -> tuple[RareRule, Array]:
+    def from_seed(seed: Int[Array, ""]) -> Candidate:
         unusual = spec.discrete | (jnp.abs(usual[seed] - target[seed]) > unit)
         hit, miss = verdicts(jnp.where(unusual, target[seed], usual))
         return jax.lax.cond(
             hit[seed] & (hit.sum() >= FEWEST_ROWS),
             lambda: candidate(seed, hit, miss),
-            lambda: (RareRule.none(spec), jnp.float32(0)),
+            lambda: Candidate(RareRule.none(spec), jnp.float32(0), jnp.bool(False)),
         )
 
     return jax.lax.map(from_seed, _seeds(spec, data, gross, now))
