@@ -1,9 +1,9 @@
-import gc
 from pathlib import Path
 
-import jax
 import pytest
 from hypothesis import settings
+
+from orcaid_jax.core.programs import make_room
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -11,11 +11,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def room_for_programs():
-    """Each compiled program takes thousands of memory maps, and XLA crashes at Linux's 65,530."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and len(maps.read_bytes().splitlines()) > 30_000:
-        jax.clear_caches()
-        gc.collect()
+    """Tests also compile programs of their own, without a public call."""
+    make_room()
 
 
 @pytest.fixture

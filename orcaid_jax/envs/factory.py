@@ -13,6 +13,7 @@ import jax
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
+from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec, variables
 from orcaid_jax.envs.failures import OLD_API, batched, users_code
@@ -57,6 +58,7 @@ def make(
         arguments: More `options`, for those that share a name with an argument above.
         **options: With a name: arguments of the task or the factory, or gymnax parameters.
     """
+    make_room()  # every call that plays episodes comes through here first
     if horizon is not None:
         check_count("horizon", horizon, 1, MAX_HORIZON)
     # Standard output is for results.

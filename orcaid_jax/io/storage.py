@@ -5,6 +5,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.run import Run
 from orcaid_jax.io import model_file, rule_file
 from orcaid_jax.io.documents import MAX_BYTES, read
@@ -34,6 +35,7 @@ def load(path: PathLike, *, teacher: Policy | None = None) -> Model:
 
     An improved policy's file holds its rules alone. With its `teacher`, the policy comes back.
     """
+    make_room()
     formats = rule_file, model_file
     model = read(path, {each.FORMAT: (each.VERSION, each.from_document) for each in formats})
     return model if teacher is None else completed(model, adopt(teacher, model, "teacher"))

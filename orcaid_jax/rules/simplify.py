@@ -9,6 +9,7 @@ import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
 from orcaid_jax.core.model import Fitted, Model
+from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.spec import Variable, shortest_decimal
@@ -29,6 +30,7 @@ def simplify(model: Run | Model) -> RuleSet:
         return model
     if isinstance(model, Override):
         return model.rules
+    make_room()
     tree = jax.device_get(finished(model))
     if not isinstance(tree, Tree):
         raise OrcaidError(
