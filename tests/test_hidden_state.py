@@ -150,6 +150,42 @@ def test_state_that_shows_only_in_real_states_is_found_in_play(where, env):
     assert np.isfinite(float(state["sign"]))
 
 
+def in_a_ref():
+    integral = jax.new_ref(jnp.zeros(()))
+
+    def offset(obs):
+        integral[...] = 0.9 * integral[...] + 0.1 * obs[2]
+        return integral[...]
+
+    return offset
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: lambda _: np.random.default_rng().normal(),
+        lambda: lambda _: time.time_ns() % 997 / 997,
+        in_a_ref,
+    ],
+)
+def test_what_no_snapshot_sees_is_found_though_every_made_up_action_saturates(make, env):
+    offset = make()
+
+    def teacher(obs):
+        far = 1e9 * jnp.maximum(abs(obs[0] ** 2 + obs[1] ** 2 - 1) - 1e-5, 0)
+        return jnp.clip(far + 0.1 * offset(obs), -2, 2)
+
+    with pytest.raises(ox.OrcaidError, match=REFUSED):
+        ox.evaluate(KEY, env, teacher, episodes=2)
+
+
+def test_a_function_with_a_new_callback_in_each_trace_is_traced(env):
+    def teacher(obs):
+        return jax.pure_callback(lambda x: x[2], obs[0], obs, vmap_method="sequential")
+
+    assert isinstance(adopt(teacher, env, "teacher"), TracedPolicy)
+
+
 class Logging:
     __slots__ = "calls", "last", "seen"
 

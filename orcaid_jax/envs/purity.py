@@ -41,7 +41,7 @@ def _compare_traces(env: Any, layers_of: Callable[[Any], list[Any]]) -> None:
     used = copied(layers_of(env.simulator))
     first = _trace(replace(env, simulator=used[0]))
     with contextlib.suppress(SimulatorFailed):  # on a tracer that the first one left
-        if _same(first, _trace(replace(env, simulator=copied(used)[0]))):
+        if same_traces(first, _trace(replace(env, simulator=copied(used)[0]))):
             return
     raise OrcaidError(
         "the task changes as it is played: its reset or step keeps values in Python, or draws "
@@ -59,7 +59,8 @@ def _trace(env: Any) -> ClosedJaxpr:
     return jax.make_jaxpr(first_step)(env, jax.random.key(0), action)
 
 
-def _same(*traces: ClosedJaxpr) -> bool:
+def same_traces(*traces: ClosedJaxpr) -> bool:
+    """Whether they compute the same from the same constants."""
     constants = {tuple(id(x) if is_traced(x) else leaf_bytes(x) for x in t.consts) for t in traces}
     if len(constants) > 1 or len({fingerprint(trace.jaxpr) for trace in traces}) == 1:
         return len(constants) == 1

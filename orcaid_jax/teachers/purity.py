@@ -14,16 +14,10 @@ from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.layout import Layout
-from orcaid_jax.core.policy import (
-    HostPolicy,
-    Policy,
-    TracedPolicy,
-    as_policy,
-    fingerprint,
-    leaf_bytes,
-)
+from orcaid_jax.core.policy import HostPolicy, Policy, TracedPolicy, as_policy
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.spec import Spec
+from orcaid_jax.envs.purity import same_traces
 from orcaid_jax.teachers.side_effects import Snapshot, leaving_no_tracers
 
 _ROWS, _LEAST_ROWS = 16, 3
@@ -46,7 +40,8 @@ def pure_policy(function: Policy, rows: Rows, spec: Spec, role: str) -> TracedPo
             with jax.disable_jit():
                 check_repeats(function, rows, role)
     with leaving_no_tracers(function):
-        if not has_effects or _traces_alike(function, rows[0]):
+        # Made-up rows may all saturate the action, and hide what the traces show.
+        if not (compared or has_effects) or _traces_alike(function, rows[0]):
             policy = as_policy(function, spec, role)
         elif compared:  # it may be harmless, as an epsilon of 0 is, and play will show
             policy = HostPolicy(function, spec, role)
@@ -164,18 +159,14 @@ def _answers(
 
 
 def _traces_alike(function: Policy, row: Float[np.ndarray, "F"]) -> bool:
-    """If not, something that it stores or draws enters its computation."""
+    """If not, something that it stores or draws enters its computation, as a `Ref` does."""
     traces = []
     with contextlib.suppress(Exception):
         for _ in range(2):  # a new function each time, since JAX remembers traces
             traces.append(jax.make_jaxpr(lambda obs: function(obs))(row))
     if len(traces) < 2:
         return not traces
-    one, other = traces
-    return fingerprint(one.jaxpr) == fingerprint(other.jaxpr) and all(
-        a is b or (not is_traced((a, b)) and leaf_bytes(a) == leaf_bytes(b))
-        for a, b in zip(one.consts, other.consts, strict=True)
-    )
+    return not any(isinstance(x, jax.Ref) for x in traces[0].consts) and same_traces(*traces)
 
 
 def _numbers(action: Any) -> Float[np.ndarray, "A"]:
