@@ -171,3 +171,30 @@ def test_scores_that_may_never_have_met_a_mask_are_warned_of(load):
     with pytest.warns(ox.OrcaidWarning, match="may have been trained without masks"):
         adopt(load(*scores), env, "teacher")
     adopt(load(*scores, masked=True), env, "teacher")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "layer"),
+    [
+        ("vf", "y", "w"),
+        ("sigma", "y", "w"),
+        ("action", "deterministic_action", "w"),
+        ("x", "y", "value_net"),
+    ],
+)
+def test_the_action_need_not_be_the_first_output(first, second, layer, load):
+    teacher = load(
+        f"(float[1, 3] obs) => (float[1, 1] {first}, float[1, 1] {second})",
+        f"{layer} = Neg(gains) {first} = MatMul(obs, {layer}) {second} = MatMul(obs, gains)",
+    )
+    np.testing.assert_allclose(teacher(OBS), OBS @ GAINS, atol=1e-6)
+
+
+def test_a_guess_among_outputs_that_no_name_tells_apart_is_stated(load):
+    parts = (
+        "(float[1, 3] obs) => (float[1, 1] x, float[1, 1] y)",
+        "x = MatMul(obs, gains) y = Neg(x)",
+    )
+    with pytest.warns(ox.OrcaidWarning, match=r"\['x', 'y'\].*the first.*--onnx-output"):
+        load(*parts)
+    np.testing.assert_allclose(load(*parts, output="y")(OBS), -OBS @ GAINS, atol=1e-6)

@@ -10,20 +10,21 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
+from orcaid_jax.teachers.doubts import warn_of_guess
 from orcaid_jax.teachers.onnx_graph import Graph
 from orcaid_jax.teachers.onnx_inputs import Inputs, sorted_out
 from orcaid_jax.teachers.teacher import Teacher
 
-_VALUE = "^(state_?)?values?$|^v$|critic"
+_VALUE = "^(state_?)?values?$|^v$|^vf|critic"
+_BESIDE = "val|prob|std|sigma|scale$|entropy"  # what is often exported beside an action
 # The first output to match the earliest of these is the action.
 _ACTION_NAMES = (
-    "^deterministic_(continuous|discrete)_actions$",
+    "^deterministic_(continuous_|discrete_)?actions?$",
     "^(continuous_|discrete_)?actions?$",
-    "^(?!.*(val|prob|std|shape)).*(act|mean|^mu$)",
-    "^(?!.*(val|prob|std))",
-    f"^(?!.*({_VALUE}))",
-    "",
+    "^(?!.*(val|prob|std|shape)).*(act|mean|logit|^(mu|loc|pi|policy)$)",
 )
+_OTHER_NAMES = f"^(?!.*({_BESIDE}|{_VALUE}))", f"^(?!.*({_VALUE}))", ""
+_CHOOSE = "name it with --onnx-output (output= in Python)"
 _LAYERS = {"Gemm", "MatMul", "Conv", "Einsum"}
 _LIMITS = "Tanh", "Clip", "Min", "Max", "Sigmoid", "HardSigmoid", "Softsign", "Softmax", "Sign"
 _CHOICES = "ArgMax", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "IsNaN", "IsInf"
@@ -114,7 +115,23 @@ def _action(graph: Graph, session: Any, chosen: str | None) -> Any:
         if inputs & (found := graph.sources(name)).tensors and found.operators - {"Identity"}
     ]
     names = computed or list(outputs)
-    return next(outputs[n] for like in _ACTION_NAMES for n in names if re.search(like, n, re.I))
+    if telling := _best_matches(names, _ACTION_NAMES):
+        return outputs[telling[0]]
+    return outputs[_by_layers(graph, _best_matches(names, _OTHER_NAMES))]
+
+
+def _best_matches(names: list[str], patterns: tuple[str, ...]) -> list[str]:
+    matches = ([name for name in names if re.search(like, name, re.I)] for like in patterns)
+    return next(filter(None, matches), [])
+
+
+def _by_layers(graph: Graph, outputs: list[str]) -> str:
+    """Where the outputs' own names say nothing, those of the layers behind them may."""
+    layers = {name: " ".join(graph.sources(name).tensors).lower() for name in outputs}
+    likely = [name for name in outputs if not re.search("value_|critic", layers[name])] or outputs
+    if len(likely) > 1 and not re.search("actor|action|policy", layers[likely[0]]):
+        warn_of_guess(f"which of {likely} is the action", "the first", _CHOOSE)
+    return likely[0]
 
 
 def _may_be_mean(graph: Graph, output: str, inputs: Inputs) -> bool:
@@ -132,7 +149,10 @@ def _tried(network: _Network, width: int, tries: int) -> np.ndarray:
     except Exception as error:
         raise OrcaidError(f"it fails on one observation ({error}); export it again") from error
     if not all(np.array_equal(first, other, equal_nan=True) for other in others):
-        raise OrcaidError("it samples its actions; export it again with deterministic=True")
+        raise OrcaidError(
+            "it samples its actions; export it again with deterministic=True or, if another "
+            f"output is the mean, {_CHOOSE}"
+        )
     return first
 
 
@@ -140,7 +160,7 @@ def _check_is_action(name: str, example: np.ndarray) -> None:
     if example.size == 1 and re.search(_VALUE, name, re.I):
         raise OrcaidError(
             f"its output is one {name!r}, as a critic's is; export the actor or, if this is the "
-            "action, name it with --onnx-output (output= in Python)"
+            f"action, {_CHOOSE}"
         )
     if example.size > 1 and example.dtype.kind != "f" and "discrete_actions" in name:
         raise OrcaidError(
