@@ -11,6 +11,7 @@ from orcaid_jax.core.devices import by_shard
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.errors import OrcaidError, Status, first_failure
 from orcaid_jax.core.policy import Actor, HostPolicy, act_on_rows
+from orcaid_jax.envs.failures import reported
 
 # Sets the coins that give the teacher its turns apart from the episode that shares their key.
 _TURN_STREAM = 0xC014
@@ -215,12 +216,14 @@ def _checked(
     return log._replace(returns=returns, wins=wins, status=status), living & ~failed[:, None]
 
 
+@reported("reset")
 def _begin(env: Env, key: PRNGKeyArray) -> tuple[Any, ArrayLike, ArrayLike]:
     state, obs = env.reset(key)
     _check_width(obs, env)
     return state, obs, env.alive(state)
 
 
+@reported("step")
 def _advance(env: Env, state: Any, action: ArrayLike) -> tuple[Any, ...]:
     step: Step = env.step(state, action)
     _check_width(step.obs, env)
