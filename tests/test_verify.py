@@ -264,7 +264,7 @@ def test_statements_are_read_as_rules_are_printed(typed):
 @pytest.mark.parametrize(
     ("claim", "options", "cause"),
     [
-        ("u <= 1", {"given": ["x > 1", "x < 1"]}, "holds no state"),
+        ("u <= 1", {"given": ["x > 1", "x < 1"]}, "holds no state .*x > 1; x < 1.*--low"),
         ("u <= 1", {"low": 2, "high": 1}, "cannot lie between 2 and 1"),
         ("u <= 1", {"low": [1, 2]}, "one for each of 1 features"),
         ("u <= 1", {"high": np.nan}, "NaN"),

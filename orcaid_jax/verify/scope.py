@@ -68,7 +68,8 @@ class Scope:
         geometry.solver = geometry.solver.reaching(closed)
         if (point := geometry.solver.witness(self.region)) is None:  # anything holds of it
             raise OrcaidError(
-                "the region holds no state; check it against the task's bounds, and its flags"
+                f"the region holds no state ({self.asked}); check what is given, and the flags, "
+                "or widen the box with --low and --high (low= and high= in Python)"
             )
         ends = np.abs([closed, point, _natural_sizes(geometry)])
         sizes = 10 ** np.ceil(np.log10(ends.max(axis=0)))
