@@ -28,7 +28,7 @@ class Round(NamedTuple):
     replayed: Bool[Array, ""]  # it led, so its figures are from more episodes
     size: Int[Array, ""]
     mean_return: Float[Array, ""]
-    teacher_return: Float[Array, ""]  # from the same start states
+    teacher_return: Float[Array, ""]  # from the same seeds
     standard_error: Float[Array, ""]  # of the gap between the two
     error_on_teacher_states: Float[Array, ""]
     error_on_own_states: Float[Array, ""]
@@ -106,7 +106,7 @@ class Run:
         policy: The student that the method chose.
         history: A `Round` whose fields have one entry for each round.
         chosen: The round that `policy` comes from.
-        teacher_return: The teacher's mean return on all the start states of those rounds.
+        teacher_return: The teacher's mean return on all the seeds of those rounds.
         keeps_return: Whether `policy` kept 99% of the teacher's return there. Noise excuses no
             loss, and counts against a model whose returns vary more than the teacher's.
         keeps_fidelity: Whether it has most of the best fidelity of the run. Without a size budget,

@@ -31,7 +31,7 @@ class Recording(NamedTuple):
 def record(
     key: PRNGKeyArray | None, env: Any, rules: RuleSet, teacher: Policy | None, episodes: int
 ) -> list[Recording]:
-    """Those of the rules, and then those of the teacher from the same starts."""
+    """Those of the rules, and then those of the teacher from the same seeds."""
     if env is None:
         if teacher is not None:
             raise OrcaidError("a teacher needs an environment to play in; give that too")
