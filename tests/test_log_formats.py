@@ -62,6 +62,11 @@ def test_a_lone_accent_far_down_is_decoded(encoding, tmp_path):
     assert read_log(tmp_path / "log.csv", "u").feature_names == ["x", "mode=arrêt", "mode=on"]
 
 
+def test_a_header_may_begin_like_a_parquet_file(tmp_path):
+    FRAME.set_axis(["PAR1", "PAR2", "u"], axis=1).to_csv(tmp_path / "log.csv", index=False)
+    assert read_log(tmp_path / "log.csv", "u").feature_names == ["PAR1", "PAR2"]
+
+
 def zipped(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("log.csv", CSV)

@@ -19,9 +19,7 @@ class Table(NamedTuple):
     exclude: list[str]
     delimiter: str = ""
     choices: list[str] | None = None  # the names of a discrete action's indices
-    observation: bool = (
-        False  # whether the file itself says that its features are what was observed
-    )
+    observation: bool = False  # the file itself says that its features are what was observed
 
 
 def series(name: str, values: Any) -> pd.Series:

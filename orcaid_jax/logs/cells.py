@@ -46,12 +46,11 @@ def is_date(column: pd.Series) -> bool:
     return True
 
 
-def parsed(columns: Sequence[pd.Series], delimiter: str, words: str | None) -> list[pd.Series]:
-    """Each column as float64, or else as text. The one named `words` keeps any units."""
-    read = []
+def parse(columns: dict[int, pd.Series], delimiter: str, words: str | None) -> None:
+    """Replace each column with float64, or else tidy text. The one named `words` keeps units."""
     marks: dict[str, str] = {}  # for a point and a comma, the first cell that has one
     surely_decimal = False
-    for column in columns:
+    for place, column in columns.items():
         if column.dtype.kind not in "fiubm":
             column = _tidy(column, units=column.name != words)
         if column.dtype.kind not in "fiubm" and is_number(column.iloc[0]):
@@ -61,13 +60,12 @@ def parsed(columns: Sequence[pd.Series], delimiter: str, words: str | None) -> l
                     surely_decimal = surely_decimal or not marked.str.fullmatch(_THOUSANDS).all()
             column = column.str.replace(",", ".").str.replace("\u2212", "-")
             column = column.astype("float64[pyarrow]")
-        read.append(_finite(column) if column.dtype.kind in "fiubm" else column)
+        columns[place] = _finite(column) if column.dtype.kind in "fiubm" else column
     advice = "save the numbers with one decimal mark and no thousands separator"
     if len(marks) > 1:
         raise OrcaidError(f"{marks['.']} has a point, and {marks[',']} a comma; {advice}")
     if (doubtful := marks.get(",") or (delimiter == ";" and marks.get("."))) and not surely_decimal:
         raise OrcaidError(f"{doubtful} could be a decimal or thousands; {advice}")
-    return read
 
 
 def features(column: pd.Series) -> Columns:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
+import pyarrow.dataset
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import archive, check_size, npz_arrays
@@ -28,6 +28,7 @@ _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+_COLUMNAR = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "feather"}
 # How files of other formats begin.
 _UNREAD = {
     rb"\x89HDF": "an HDF5 file",
@@ -39,7 +40,7 @@ _UNREAD = {
     rb"PK\x03\x04": "a ZIP archive",
     rb"(?s).{257}ustar": "a tar archive",
     rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd": "compressed with 7-Zip, RAR or Zstandard",
-    rb"PAR1": "a Parquet file that was compressed again",
+    rb"PAR1\x15": "a Parquet file that was compressed again",
     rb"SQLite format": "an SQLite database",
     rb"#ROSBAG|\x89MCAP": "a ROS recording",
     rb"TDSm": "a LabVIEW TDMS file",
@@ -57,19 +58,15 @@ def read_file(path: Path, actions: list[str], exclude: list[str], discrete: bool
         if not (parts := sorted(path.glob("data-*.arrow"))):
             raise OrcaidError("it is a folder, and holds no rollouts of the imitation library")
         batches = (batch for part in parts for batch in pa.ipc.open_stream(str(part)))
-        return _from_arrow(lambda: batches, actions, exclude, discrete)
+        return _from_arrow(batches, actions, exclude, discrete)
     check_size(path.stat().st_size, MAX_BYTES)
     with path.open("rb") as file:
         start = file.read(8)
     if path.suffix.lower() == ".npz" and start[:1] != b"\x80":
         with npz_arrays(path, MAX_BYTES) as arrays:
             return from_arrays(arrays, actions, exclude, discrete)
-    if start.startswith(b"PAR1"):
-        return _from_arrow(
-            lambda: pa.parquet.ParquetFile(path).iter_batches(4096), actions, exclude, discrete
-        )
-    if start.startswith(b"ARROW1"):
-        return _from_arrow(lambda: _feather_batches(path), actions, exclude, discrete)
+    if kind := _COLUMNAR.get(start[:5]) or _COLUMNAR.get(start):
+        return _from_arrow(_batches(path, kind), actions, exclude, discrete)
     if start.startswith(b"PK\x03\x04") and (columns := _read_workbook(path, actions)) is not None:
         return Table(columns, actions, exclude)
     data = _unpacked(path, start)
@@ -125,20 +122,16 @@ def _read_workbook(path: Path, actions: list[str]) -> list[pd.Series] | None:
             raise OrcaidError(f"it is a damaged workbook ({error}); save it again") from error
 
 
-def _feather_batches(path: Path) -> Iterable[pa.RecordBatch]:
-    file = pa.ipc.open_file(str(path))
-    return map(file.get_batch, range(file.num_record_batches))
+def _batches(path: Path, kind: str) -> Iterable[pa.RecordBatch]:
+    yield from pa.dataset.dataset(path, format=kind).to_batches(batch_size=4096)
 
 
 def _from_arrow(
-    batches: Callable[[], Iterable[pa.RecordBatch]],
-    actions: list[str],
-    exclude: list[str],
-    discrete: bool,
+    batches: Iterable[pa.RecordBatch], actions: list[str], exclude: list[str], discrete: bool
 ) -> Table:
     read, rows, size = [], 0, 0
     try:
-        for batch in batches():
+        for batch in batches:
             check_shape(rows := rows + batch.num_rows, batch.num_columns)
             check_size(size := size + batch.nbytes, MAX_BYTES)
             read.append(batch)

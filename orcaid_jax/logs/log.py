@@ -77,6 +77,8 @@ def read_log(
 def _from_table(
     table: "Table", include: list[str], discrete: bool, action_names: Sequence[str] | None
 ) -> Log:
+    import pyarrow as pa
+
     from orcaid_jax.logs import cells
 
     names = [str(column.name) for column in table.columns]
@@ -93,15 +95,9 @@ def _from_table(
     if not inputs:
         raise OrcaidError("it has only dates to fit the actions to; add what the policy observed")
     choice = names[chosen[0]] if discrete and len(chosen) == 1 else None
-    places = inputs + chosen
-    read = dict(
-        zip(
-            places,
-            cells.parsed([table.columns[i] for i in places], table.delimiter, choice),
-            strict=True,
-        )
-    )
-    table.columns.clear()  # the text takes more memory than the numbers
+    read = {i: table.columns[i] for i in inputs + chosen}
+    table.columns.clear()
+    cells.parse(read, table.delimiter, choice)
 
     listed = table.choices if action_names is None else action_names
     actions = np.column_stack([cells.action(read[i], choice is not None, listed) for i in chosen])
@@ -111,6 +107,7 @@ def _from_table(
     origins, feature_names, columns = map(list, zip(*features, strict=True))
     obs = np.array(columns, float).T
     del features, columns
+    pa.default_memory_pool().release_unused()  # or Arrow keeps the text's memory from the fit
     targets = [names[i] for i in chosen]
     after = np.array(origins) > max(chosen)
     trusted = np.isin(origins, list(included))

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.logs.cells import MISSING, is_number
+from orcaid_jax.logs.cells import MISSING, TEXT, is_number
 from orcaid_jax.logs.columns import check_shape, folded
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
@@ -55,27 +55,19 @@ def read_rows(lines: Iterable[Sequence[str]], actions: list[str]) -> list[pd.Ser
     rows = itertools.chain(top[_unit_rows(top) :], rows)
     # A first column with no name holds the row labels of pandas or R.
     unnamed = [i for i, name in enumerate(header) if i and not name]
-    numbers, chunks = array.array("q"), []
+    numbers = array.array("q")
+    columns: list[list[pa.Array]] = [[] for _ in header]
     while chunk := dict(itertools.islice(rows, _CHUNK_CELLS // len(header) + 1)):
         for number, cells in chunk.items():
             if unnamed or len(cells) != len(header):
                 _check_cells(number, cells, header, unnamed)
         numbers.extend(chunk)
         check_shape(len(numbers), len(header))
-        chunks.append(
-            [pa.array(cells, pa.string()) for cells in zip(*chunk.values(), strict=False)]
-        )
+        for column, cells in zip(columns, zip(*chunk.values(), strict=False), strict=False):
+            column.append(pa.array(cells, pa.large_string()))
     index = pd.Index(np.asarray(numbers), name="row {}")
-    return [
-        pd.Series(
-            pa.chunked_array([chunk[i] for chunk in chunks], pa.string()),
-            index,
-            pd.ArrowDtype(pa.string()),
-            name,
-        )
-        for i, name in enumerate(header)
-        if name
-    ]
+    texts = (pa.chunked_array(column, pa.large_string()) for column in columns)
+    return [pd.Series(t, index, TEXT, name) for t, name in zip(texts, header, strict=True) if name]
 
 
 def _is_comment(cells: Sequence[str]) -> bool:
