@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.spec import Bounds
+from orcaid_jax.logs.glitches import without_glitches
 
 _SHARE, _ROWS, _VISITS = 0.01, 5, 5
 _HELD = 10  # rows, on average, in a visit
@@ -14,6 +15,7 @@ def saturation(
     obs: Float[np.ndarray, "N F"], actions: Float[np.ndarray, "N A"], used: list[int]
 ) -> Bounds:
     """Each action's least and greatest value if it is clipped there, and otherwise no bound."""
+    obs, actions = without_glitches(obs), without_glitches(actions)
     low, high = (
         np.array([a.max() if _clipped(obs, a, used) else np.inf for a in sign * actions.T]) * sign
         for sign in (-1, 1)

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.logs.glitches import without_glitches
 from orcaid_jax.logs.leaks import names as vocabulary
 from orcaid_jax.logs.leaks.clocks import clocks
 from orcaid_jax.logs.leaks.next_rows import next_rows
@@ -27,6 +28,7 @@ def find_leaks(
         included: Which features the user vouches for.
         observation: Whether the file says that the features are what the policy observed.
     """
+    obs, actions = without_glitches(obs), without_glitches(actions)
     rows = Rows(obs, actions, names, action_names, after & ~after.all(), observation)
     for search in (named_outcomes, next_rows, rewards, end_flags, clocks):
         rows.leaks = search(rows) | rows.leaks
