@@ -145,3 +145,33 @@ def test_the_pendulums_reward_is_found_from_its_values():
 def test_a_state_that_settles_from_one_side_is_no_cost(rng):
     p = -DECAY * np.repeat(1 + rng.random(15), 100) + 1e-3 * rng.normal(size=N)
     assert not ignored(pd.DataFrame({"p": p, "q": rng.normal(size=N), "u": -2 * p}))
+
+
+@pytest.mark.parametrize("task", ["Pendulum-v1", "CartPole-v1"])
+@pytest.mark.parametrize("order", [ROW[::-1], np.random.default_rng(0).permutation(N)])
+def test_transitions_in_another_order_lose_the_next_state_and_keep_the_present(task, order):
+    frame, leaks = played("transitions", task, 0.3, seed=100)
+    frame = frame.drop(columns=["k", "f"]).assign(f=frame.f)
+    assert ignored(frame.iloc[order]) == set(leaks) - {"k"}
+    assert not ignored(played("plain", task, 0.3, seed=100)[0].iloc[order])
+
+
+def test_the_step_to_the_next_state_is_a_leak_and_the_last_step_is_none():
+    frame, _ = played("plain", "Pendulum-v1", 0.3, seed=100)
+    assert ignored(frame.assign(c=-frame.p2.diff(-1))[:-1]) == {"c"}
+    assert not ignored(frame.assign(c=frame.p2.diff())[1:])
+
+
+def test_a_held_setting_is_no_sum_of_a_sparse_reward(rng):
+    frame = beside(rng, SIGNALS["gear"](rng) + 20.0, gain=0.4)
+    assert ignored(frame.assign(reward=1.0 * (rng.random(N) < 0.1))) == {"reward"}
+
+
+@pytest.mark.parametrize("column", ["p", "c", "k", "u"])
+def test_a_lone_wild_cell_changes_no_leak_and_no_limit(column, rng):
+    frame = beside(rng, SIGNALS["staircase"](rng), gain=0.4).assign(k=1.0 * ages(rng)[0])
+    frame["u"] = frame.u.clip(-1, 1.5)
+    frame.loc[700, column] = 99999
+    log = read_log(frame, "u")
+    assert (list(log.ignored), *np.ravel(log.saturation)) == (["k"], -1, 1.5)
+    assert max(log.obs.max(), log.actions.max()) == 99999

@@ -10,7 +10,7 @@ def _set(words: str) -> frozenset[str]:
 _CLOCK = _set(
     "t time timestamp timestamps ts stamp clock date datetime unix epoch elapsed uptime millis "
     "micros step steps timestep timesteps tick ticks frame iter iteration index idx row sample seq "
-    "counter unnamed zeit"
+    "counter unnamed zeit year month"
 )
 _EPISODE = _set("episode episodes ep eps run trial traj trajectory rollout session seed env id")
 _RETURN = _set("return returns rtg advantage advantages logp logprob prob probs")
@@ -20,6 +20,7 @@ _END = _set(
     "done dones terminated truncated terminal terminals termination terminations "
     "truncation truncations timeouts"
 )
+_BOUNDARY = _set("episode_start episode_starts is_first is_last")
 # Words that leave the meaning of those above as it is.
 _FILLER = _set(
     "s ms us ns sec secs seconds min utc sim wall global total id no nr num number count in of is "
@@ -62,7 +63,7 @@ def is_score(name: str) -> bool:
 
 
 def is_end(name: str) -> bool:
-    return _only(name, _END)
+    return _only(name, _END) or "_".join(words(name)) in _BOUNDARY
 
 
 def is_future(name: str) -> bool:
@@ -75,6 +76,11 @@ def is_past(name: str) -> bool:
 
 def is_command(name: str) -> bool:
     return not _COMMAND.isdisjoint(words(name))
+
+
+def is_given(name: str) -> bool:
+    """Whether it was known before the action, wherever its column stands."""
+    return is_past(name) or is_command(name)
 
 
 def is_leak(name: str) -> bool:

@@ -1,5 +1,7 @@
 """Columns that hold what another column, or the action, holds one step later."""
 
+from collections import Counter
+
 import numpy as np
 from jaxtyping import Float
 
@@ -10,19 +12,34 @@ _CANDIDATES, _MIN_CHANGES = 3, 8
 
 
 def next_rows(rows: Rows) -> dict[int, str]:
-    width, found = rows.obs.shape[1], _named(rows)
+    width, found = rows.obs.shape[1], _named(rows) or _mirrored(rows)
     for lag in rows.lags:
         pairs = _shifted(rows, lag)
         found |= {i: j for i, j in pairs.items() if j >= width and _is_next_action(rows, i)}
         pairs = {i: j for i, j in pairs.items() if j < width and not _excused(rows, i, j)}
         found |= {i: j for i, j in pairs.items() if names.is_future(rows.names[i])}
-        if pairs.keys() - found.keys() and (
+        if _are_reversed(rows, pairs, lag):
+            found |= {j: i for i, j in pairs.items()}
+        elif pairs.keys() - found.keys() and (
             pairs.keys() & found.keys() or _are_outcomes(rows, pairs, lag)
         ):
             found |= pairs
     rows.successors = {i: j for i, j in found.items() if j < width}
     every = rows.names + rows.action_names
-    return {i: f"the next row of {every[j]}" for i, j in found.items()}
+    return _changes(rows) | {i: f"the next row of {every[j]}" for i, j in found.items()}
+
+
+def _changes(rows: Rows) -> dict[int, str]:
+    """Columns right of the action that hold the step to another's next row, as models learn it."""
+    sample = rows.sample(0, rows.lags[-1])[::8]
+    now = rows.obs[sample]
+    steps, found = rows.obs[sample + rows.lags[-1]] - now, {}
+    for i in rows.kept:
+        if rows.after[i] and len(np.unique(now[:, i])) > _MIN_CHANGES:
+            near = np.abs(steps - now[:, [i]]) < 0.02 * np.abs(now[:, [i]])
+            if (share := near.mean(axis=0) * ~rows.after).max() > 0.7:
+                found[i] = f"the step to the next row of {rows.names[share.argmax()]}"
+    return found
 
 
 def _named(rows: Rows) -> dict[int, int]:
@@ -37,6 +54,32 @@ def _named(rows: Rows) -> dict[int, int]:
     table = standardised(_table(rows, sample))
     alike = any(np.mean(table[:, i] * table[:, j]) > 0.7 for i, j in pairs.items())
     return pairs if alike else {}
+
+
+def _mirrored(rows: Rows) -> dict[int, int]:
+    """In shuffled rows, columns right of the action that nearly repeat the state, in its order."""
+    sample = rows.sample(0, rows.lags[-1])
+    if len(sample) < _MIN_CHANGES or not rows.after.any():
+        return {}
+    now, soon = rows.obs[sample], rows.obs[sample + rows.lags[-1]]
+    spread = now.var(axis=0)
+    shuffled = np.mean((soon - now) ** 2, axis=0) > 1.5 * spread
+    state = [j for j in rows.kept if shuffled[j] and not rows.after[j]]
+    copies = [
+        (i, j)
+        for i in rows.kept
+        if rows.after[i] and not names.is_given(rows.names[i])
+        for j in state
+        if np.mean((now[:256, i] - now[:256, j]) ** 2) < 0.5 * spread[j]
+    ]
+    for offset, count in Counter(i - j for i, j in copies).most_common(1):
+        if count >= max(2, len(state) / 2):
+            # A part of the state that changes fast resembles its next row too little to be found.
+            first, *_, last = (i for i, j in copies if i - j == offset)
+            ends = np.flatnonzero(rows.after)[0] + offset
+            last = ends - 1 if ends <= len(spread) else last
+            return {i: i - offset for i in range(first, last + 1) if i - offset in state}
+    return {}
 
 
 def _shifted(rows: Rows, lag: int) -> dict[int, int]:
@@ -70,11 +113,8 @@ def _are_outcomes(rows: Rows, pairs: dict[int, int], lag: int) -> bool:
     later, earlier = list(pairs), list(pairs.values())
     if rows.after[later].all() and not rows.after[earlier].any():
         return True
-    now, past = (rows.obs[:100_000, frame[:8]] for frame in (later, earlier))
-    starts = lag + np.flatnonzero(~np.isclose(now[:-lag], past[lag:], 1e-3, 1e-3).all(axis=1))
-    # Where an episode has no past frame yet, zeros or the present one stand in for it.
-    padded = (past[starts] == now[starts]).all(axis=1) | ~past[starts].any(axis=1)
-    if set(later) & set(earlier) or (len(starts) and padded.mean() > 0.9):
+    starts, padded = _starts(rows, pairs, lag)
+    if set(later) & set(earlier) or padded:
         return False
     # The policy saw the frame that tells its action better. If both do alike, the layout decides.
     others, sample = [i for i in rows.kept if i not in later + earlier], rows.sample()
@@ -84,8 +124,25 @@ def _are_outcomes(rows: Rows, pairs: dict[int, int], lag: int) -> bool:
     if rows.observation:
         return bool(by_later > 2 * by_earlier)
     if min(later) < max(earlier):  # as in x, x_lag
-        return bool(len(starts) and by_later > 0.5 * by_earlier)
-    return bool(by_later > (0.25 if len(starts) else 0.7) * by_earlier)
+        return bool(starts and by_later > 0.5 * by_earlier)
+    return bool(by_later > (0.25 if starts else 0.7) * by_earlier)
+
+
+def _are_reversed(rows: Rows, pairs: dict[int, int], lag: int) -> bool:
+    """Whether these are transitions with the newest first, so the next state seems a past frame."""
+    if not pairs or rows.after[list(pairs)].any() or not rows.after[list(pairs.values())].all():
+        return False
+    starts, padded = _starts(rows, pairs, lag)
+    return starts and not padded
+
+
+def _starts(rows: Rows, pairs: dict[int, int], lag: int) -> tuple[bool, bool]:
+    """Whether episodes break the match, and whether the earlier frame is then only padding."""
+    now, past = (rows.obs[:100_000, list(frame)[:8]] for frame in (pairs, pairs.values()))
+    starts = lag + np.flatnonzero(~np.isclose(now[:-lag], past[lag:], 1e-3, 1e-3).all(axis=1))
+    # Where an episode has no past frame yet, zeros or the present one stand in for it.
+    padded = (past[starts] == now[starts]).all(axis=1) | ~past[starts].any(axis=1)
+    return bool(len(starts)), bool(len(starts) and padded.mean() > 0.9)
 
 
 def _excused(rows: Rows, i: int, j: int) -> bool:

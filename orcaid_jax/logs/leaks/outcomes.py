@@ -26,10 +26,14 @@ def rewards(rows: Rows) -> dict[int, str]:
     found = dict.fromkeys(_costs(rows), _REWARD)
     # A transition is written as state, action, what came of it, and next state.
     last = max(rows.successors, default=0)
+    ordered = last and rows.after[last] and not rows.after[list(rows.successors.values())].any()
     for i in rows.kept:
-        between = rows.after[i] and i < last and i not in rows.successors.values()
-        if between and not (names.is_past(rows.names[i]) or names.is_command(rows.names[i])):
+        if not rows.after[i] or i in rows.successors.values() or names.is_given(rows.names[i]):
+            continue
+        if i < last:
             found.setdefault(i, "logged between the action and the next state")
+        elif ordered and "=" not in rows.names[i] and np.isin(rows.obs[:, i], (0, 1)).all():
+            found.setdefault(i, "a flag logged after the next state")
     known = [i for i, reason in (rows.leaks | found).items() if reason == _REWARD][:8]
     sample = rows.sample(1, 1)
     sums = [
@@ -140,6 +144,7 @@ def _sums(
             rest = column[sample] - reward[sample]
             discount = np.median(rest[neighbour != 0] / neighbour[neighbour != 0])
             exact = np.abs(rest - discount * neighbour) < 0.002 * np.std(reward[sample])
-            if 0.5 < discount < 1.001 and exact.mean() > 0.7:
+            moves = column[sample] != neighbour  # any held value is a discounted sum of another
+            if 0.5 < discount < 1.001 and np.mean(exact & moves) > 0.7:
                 return True
     return False
