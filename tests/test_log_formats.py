@@ -174,9 +174,10 @@ def test_imitation_rollouts_lose_only_each_last_observation(name, tmp_path):
 
 
 @pytest.mark.parametrize(("count", "axes"), [(1, (1, 0, 2)), (3, (1, 0, 2)), (3, (0, 1, 2))])
-def test_a_buffer_is_read_one_environment_after_another(count, axes, tmp_path):
+@pytest.mark.parametrize("unfilled", [0, 9])
+def test_a_buffer_is_read_one_environment_after_another(count, axes, unfilled, tmp_path):
     runs = TABLE.reshape(count, -1, 3).cumsum(axis=1) + 20 * np.arange(count)[:, None, None]
-    buffer = runs.transpose(axes)
+    buffer = np.pad(runs, [(0, 0), (0, unfilled), (0, 0)]).transpose(axes)
     np.savez(tmp_path / "log.npz", observations=buffer[..., :2], actions=buffer[..., 2:])
     log = read_log(tmp_path / "log.npz", None)
     np.testing.assert_array_equal(np.hstack([log.obs, log.actions]), runs.reshape(-1, 3))

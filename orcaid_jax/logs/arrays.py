@@ -70,7 +70,10 @@ def _steps(
     if obs.ndim == 3 and obs.shape[:2] == acts.shape[:2] and obs.size and obs.dtype.kind in "fiub":
         if min(obs.shape[:2]) > 1 and _changes(obs, 0) < _changes(obs, 1):  # so time comes first
             obs, acts = obs.swapaxes(0, 1), acts.swapaxes(0, 1)
-        obs, acts = (part.reshape(-1, *part.shape[2:]) for part in (obs, acts))
+        # The zeros after a run's last step are padding, or the part of a buffer not yet filled.
+        filled = obs.any(axis=2) | (acts != 0).reshape(*obs.shape[:2], -1).any(axis=2)
+        real = np.logical_or.accumulate(filled[:, ::-1], axis=1)[:, ::-1]
+        obs, acts = obs[real], acts[real]
     return _squeezed(obs), _squeezed(acts)
 
 
