@@ -59,6 +59,7 @@ def _trace(env: Any) -> ClosedJaxpr:
     return jax.make_jaxpr(first_step)(env, jax.random.key(0), action)
 
 
+@jax.ensure_compile_time_eval()  # under `jit`, reading a constant key would be traced too
 def same_traces(*traces: ClosedJaxpr) -> bool:
     """Whether they compute the same from the same constants."""
     constants = {tuple(id(x) if is_traced(x) else leaf_bytes(x) for x in t.consts) for t in traces}
