@@ -23,10 +23,12 @@ from orcaid_jax.numerics.moments import (
 from orcaid_jax.offline.cuts import Cuts, best_cuts, evidence, term_cost
 from orcaid_jax.offline.sparse_head import sparse_head
 from orcaid_jax.offline.strays import FEWEST_ROWS
-from orcaid_jax.offline.usual import usual_actions
+from orcaid_jax.offline.usual import GROSS_ERRORS, gross_error, usual_actions
 
 # Searches start from the gross errors of these ranks, so that a few glitches hide nothing.
 _SEED_RANKS = (0, 2, 6, 20, 60, 200)
+# Rows this many usual errors off are suspects. That is enough where a gap sets them apart.
+_SUSPECT_ERRORS = 2
 _RARE = 0.05  # of the rows, at most
 # Any small tree misses many patches. A rule is more than a patch if a wide gap sets it apart, or if
 # it mends a share of the errors of its kind, by this much of the action's deviation.
@@ -61,7 +63,8 @@ def propose_rules(
 ) -> Candidate:
     """A batch of rules for `open_rows`. `data` has the weights that the tree was fitted with."""
     spec, obs, target = tree.spec, data.obs, data.target
-    usual, unit = usual_actions(tree, data)
+    usual = usual_actions(tree, data)
+    unit, clear = gross_error(usual, data, jnp.float32([[_SUSPECT_ERRORS], [GROSS_ERRORS]]))
 
     def error(values: Float[Array, "N A"]) -> Float[Array, "N"]:
         """Over 1 if it is gross."""
@@ -72,6 +75,7 @@ def propose_rules(
 
     now, of_tree = error(usual), jnp.minimum(error(tree.outputs(obs)), 4)
     gross, distance = open_rows & (now > 1), jnp.ones_like(now)
+    beyond_noise = spec.discrete | jnp.any(jnp.abs(usual - target) > clear, axis=1)
     if not spec.discrete:
         deviation = mean_and_std(target, data.weight)[1]
         distance = jnp.minimum(jnp.abs(divide(usual - target, deviation)).max(axis=1), 10)
@@ -95,6 +99,7 @@ def propose_rules(
         merit = evidence(mended, spoilt, rate) - term_cost(obs) * jnp.count_nonzero(cuts.weights)
         severity = weighted_mean(distance, jnp.float32(inside & mends))
         far = (severity > _FAR) & (mended >= _SHARE_OF_KIND * hit.sum())
+        far &= jnp.sum(inside & mends & beyond_noise) >= mended / 2
         apart = jnp.min(cuts.margins, where=cuts.weights.any(axis=1), initial=1) > _WIDE_MARGIN
         sound = (
             (merit > 0)

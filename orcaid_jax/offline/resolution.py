@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 256
 # second it blurs a condition, or hides the feature from the fit.
 _FINE_STEP, _COARSE_STEP = 1e-5, 0.01
 # Rounding may move a formula by this share of its usual error, or of its action's deviation.
-_OF_ERROR, _OF_ACTION = 0.1, 0.002
+_OF_ERROR, _OF_ACTION = 0.1, 0.005
 _GROUPS, _EXPLAINED = 10, 0.05
 
 

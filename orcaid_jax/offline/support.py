@@ -90,7 +90,9 @@ def supported_tree(
         strictness = jnp.float32(_STRICTNESS)[jnp.minimum(state.step, len(_STRICTNESS) - 1)]
         strictness = jnp.where(state.final, state.strictness, strictness)
         rows = replace(data, weight=data.weight * (state.final | (stretch == 0)))
-        stage = Stage(depth * ~first, depth, size, RIVALS * first, strictness=strictness)
+        # The last rival grows on all rows, since those held out may call for other splits.
+        rivals = (RIVALS - 1) * first + state.final
+        stage = Stage(depth * ~first, depth, size, rivals, (RIVALS - 1) * ~first, strictness)
         tree = student.fit(jax.random.fold_in(key, state.step), rows, state.tree, stage)
         assert isinstance(tree, Tree)
         tree, own = from_first_device((tree, errors(tree)))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import take
@@ -26,7 +26,7 @@ from orcaid_jax.students.oblique.growth import without_starved_leaves
 from orcaid_jax.students.oblique.scaling import Scaling
 
 # A gross error is this many times the usual one, and this share of the action's own deviation.
-_GROSS_ERRORS, _GROSS_SHARE = 3.5, 0.25
+GROSS_ERRORS, _GROSS_SHARE = 3.5, 0.25
 # A leaf is common with this share of the rows, or in a short log with the rows or share after it.
 _COMMON_SHARE, _COMMON_ROWS, _SHORT_LOG_SHARE = 0.02, 60, 0.1
 _FAR_OUT = 4  # deviations beyond the usual distance
@@ -34,13 +34,13 @@ _TRIMS = 3
 _GLITCH = 3  # gross errors
 
 
-def usual_actions(tree: Tree, data: Dataset) -> tuple[Float[Array, "N A"], Float[Array, "A"]]:
-    """The actions of the tree's common leaves, refitted without odd rows; and `gross_error`."""
+def usual_actions(tree: Tree, data: Dataset) -> Float[Array, "N A"]:
+    """The actions of the tree's common leaves, refitted without odd rows."""
     rows = jnp.float32(data.count)
     fewest = jnp.maximum(_COMMON_SHARE * rows, jnp.minimum(_COMMON_ROWS, _SHORT_LOG_SHARE * rows))
     tree = without_starved_leaves(tree, data, fewest)
     if tree.spec.discrete:
-        return tree.outputs(data.obs), jnp.ones_like(data.target[0])
+        return tree.outputs(data.obs)
     scaling, leaf = Scaling.of(data, tree.spec), tree.leaf(data.obs)
     scaled = scaling.data(replace(data, weight=jnp.ones_like(data.weight)))
     near = data.weight * ~_far_out(scaled.obs, data.weight)
@@ -55,7 +55,7 @@ def usual_actions(tree: Tree, data: Dataset) -> tuple[Float[Array, "N A"], Float
         values = tree.spec.clip(scaling.middle + scaling.radius * values)
         return values, gross_error(values, data)
 
-    return jax.lax.fori_loop(0, _TRIMS, trim, (data.target, jnp.ones_like(data.target[0])))
+    return jax.lax.fori_loop(0, _TRIMS, trim, (data.target, jnp.ones_like(data.target[0])))[0]
 
 
 def _far_out(x: Float[Array, "N F"], weight: Float[Array, "N"]) -> Bool[Array, "N"]:
@@ -75,13 +75,15 @@ def glitches(tree: Tree, data: Dataset) -> Bool[Array, "N"]:
     return far & (far.sum() < FEWEST_ROWS)
 
 
-def gross_error(acted: Float[Array, "N A"], data: Dataset) -> Float[Array, "A"]:
+def gross_error(
+    acted: Float[Array, "N A"], data: Dataset, times: Float[ArrayLike, "*T 1"] = GROSS_ERRORS
+) -> Float[Array, "*T A"]:
     """The size from which an error is gross. Gross ones are capped in turn, to count for little."""
     std = mean_and_std(data.target, data.weight)[1]
     squares = jnp.where(data.weight[:, None] > 0, divide(acted - data.target, std) ** 2, 0)
 
     def capped(_: Array, limit: Array) -> Array:
-        return _GROSS_ERRORS**2 * weighted_mean(jnp.minimum(squares, limit), data.weight)
+        return GROSS_ERRORS**2 * weighted_mean(jnp.minimum(squares, limit), data.weight)
 
     limit = jax.lax.fori_loop(0, 8, capped, jnp.full_like(std, jnp.inf))
-    return std * jnp.maximum(jnp.sqrt(limit), _GROSS_SHARE)
+    return std * jnp.maximum(jnp.sqrt(limit) * times / GROSS_ERRORS, _GROSS_SHARE)
