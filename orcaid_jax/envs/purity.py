@@ -60,10 +60,16 @@ def _trace(env: Any) -> ClosedJaxpr:
 
 
 @jax.ensure_compile_time_eval()  # under `jit`, reading a constant key would be traced too
-def same_traces(*traces: ClosedJaxpr) -> bool:
+def same_traces(one: ClosedJaxpr, other: ClosedJaxpr) -> bool:
     """Whether they compute the same from the same constants."""
-    constants = {tuple(id(x) if is_traced(x) else leaf_bytes(x) for x in t.consts) for t in traces}
-    if len(constants) > 1 or len({fingerprint(trace.jaxpr) for trace in traces}) == 1:
-        return len(constants) == 1
-    texts = {str(trace) for trace in traces}  # a callback's address may be all that differs
+    if len(one.consts) != len(other.consts) or not all(map(_equal, one.consts, other.consts)):
+        return False
+    if fingerprint(one.jaxpr) == fingerprint(other.jaxpr):
+        return True
+    texts = {str(one), str(other)}  # a callback's address may be all that differs
     return len(texts) > len({re.sub(r" at 0x\w+", "", text) for text in texts})
+
+
+def _equal(one: Any, other: Any) -> bool:
+    """By identity first, so that weights stay on their devices."""
+    return one is other or (not is_traced((one, other)) and leaf_bytes(one) == leaf_bytes(other))
