@@ -163,6 +163,13 @@ def test_a_rare_rule_keeps_its_place_in_a_tight_budget():
     np.testing.assert_allclose(act(rules, x[rare]), y[rare], atol=0.01)
 
 
+def test_a_rare_formula_is_kept():
+    x = states(0)
+    rare = plant("flag", np.random.default_rng(0), x, 10)
+    y = np.column_stack([np.where(rare, -3, 3) * x[:, 0], x[:, 1]])
+    np.testing.assert_allclose(act(ox.simplify(ox.fit(KEY, x, y, REFINED)), x), y, atol=0.02)
+
+
 def test_the_transients_of_settling_episodes_count_in_full():
     def law(x):
         return np.column_stack([-2 * x[:, 0] - x[:, 1], 3 * x[:, 2]])
@@ -215,6 +222,16 @@ def test_a_rare_choice_gets_a_rule_and_wrong_labels_get_none(seed):
     assert right[fresh_rare].mean() > 0.95
     assert right.mean() > 0.99
     assert len(fit(x, rng.choice(3, ROWS, p=[0.6, 0.39, 0.01]), None)) == 1
+
+
+@pytest.mark.slow
+def test_a_rare_choice_does_not_take_the_place_of_the_only_common_split():
+    x, names = states(0), ["go", "coast", "brake"]
+    choices = np.where(plant("flag", np.random.default_rng(0), x, 10), 2, x[:, 1] > 0)
+    for size, wrong in (9, 10), (10, 0):
+        student = replace(REFINED, max_size=size)
+        tree = ox.fit(KEY, x, choices, student, discrete=True, action_names=names)
+        assert np.sum(act(tree, x) != choices) in range(wrong, wrong + 8)
 
 
 def test_a_feature_that_float32_blurs_is_refused_where_the_actions_need_it():

@@ -56,6 +56,7 @@ def test_each_choice_has_its_agreement_and_one_never_taken_is_named(tmp_path):
         ([1.0, -1.0, 0.0], ["left", "none", "right"], [2, 0, 1], ("left", "none", "right")),
         ([1, -1, 0], ["0", "1", "-1"], [1, 2, 0], ("0", "1", "-1")),
         ([3000, 0, 900], None, [2, 0, 1], ("0", "900", "3000")),
+        (np.array(["b", "a", "b"], object), np.array(["b", "a"]), [0, 1, 0], ("b", "a")),
         ([2, 0, 0], None, [2, 0, 0], ("a0", "a1", "a2")),
     ],
 )

@@ -22,6 +22,8 @@ def as_dataset(
     action_bounds: Bounds,
     discrete: bool,
 ) -> tuple[Dataset, Spec]:
+    if isinstance(action_names, np.ndarray):
+        action_names = action_names.tolist()
     if discrete and not is_traced(actions):
         actions, action_names = _numbered(np.asarray(actions), action_names)
     obs, actions = _as_table("obs", obs), _as_table("actions", actions)
@@ -47,6 +49,8 @@ def _numbered(
 
     Whole numbers that cannot be indices, such as -1, 0 and 1, count as words.
     """
+    if labels.dtype == object and all(isinstance(label, str) for label in labels.flat):
+        labels = labels.astype(str)  # as pandas keeps words
     numbers = labels.dtype.kind in "fi" and labels.size == len(np.atleast_1d(labels)) > 0
     whole = numbers and np.isfinite(labels).all() and not (labels % 1).any()
     if labels.dtype.kind == "U":
@@ -56,7 +60,7 @@ def _numbered(
     distinct, places = np.unique(labels, return_inverse=True)
     words = [str(int(label) if whole else label) for label in distinct]
     if names is None or (whole and len(names) == len(words) and set(names) != set(words)):
-        return places.reshape(labels.shape), names or words
+        return places.reshape(labels.shape), words if names is None else names
     if unknown := [word for word in words if word not in names]:
         raise OrcaidError(f"the action {unknown[0]!r} is not among action_names; {choices(names)}")
     indices = np.array([list(names).index(word) for word in words])
@@ -86,7 +90,7 @@ def _as_table(name: str, values: Any) -> Float[Array, "N columns"]:
     except (TypeError, ValueError) as error:
         raise OrcaidError(f"{name} must be an array of numbers: {error}") from error
     # A buffer of one environment has shape (N, 1, F).
-    if not table.ndim or not table.size or sum(side > 1 for side in table.shape[1:]) > 1:
+    if not table.ndim or not table.size or any(side > 1 for side in table.shape[1:-1]):
         raise OrcaidError(f"{name} must have one row for each state, not shape {table.shape}")
     if len(table) > MAX_ROWS:
         raise OrcaidError(f"{name} has {len(table):,} rows, and the limit is {MAX_ROWS:,}")

@@ -14,14 +14,16 @@ from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import put, select, stack, take
 from orcaid_jax.core.student import NoRules, Stage, Student
 from orcaid_jax.core.tree import Tree
+from orcaid_jax.numerics.moments import divide, matmul, weighted_mean
 from orcaid_jax.offline.grafting import grafted
 from orcaid_jax.offline.rare import RareRule, propose_rules
 from orcaid_jax.offline.strays import Strays, find_strays
-from orcaid_jax.offline.support import RIVALS, supported_tree
+from orcaid_jax.offline.support import RIVALS, row_errors, supported_tree
 from orcaid_jax.offline.usual import glitches
 from orcaid_jax.students import ObliqueTree
 
 _RARE_SHARE = 2 / 3  # of the size, at most
+_MUCH_EXPLAINED = 0.2
 
 
 @jax.jit(static_argnames="plain")
@@ -96,6 +98,7 @@ def _tree_and_rare_rules(
             found=state.found + 1,
             open_rows=outside,
             size=budget - sizes[best],
+            whole=whole,
         )
         # They would pass for noise, and so make real splits look like luck.
         wild = glitches(tree, rows) & ~state.cleaned
@@ -103,12 +106,29 @@ def _tree_and_rare_rules(
             open_rows=state.open_rows & ~wild, whole=whole, cleaned=wild.any(), done=~wild.any()
         )
         too_large = (whole.size > budget) & (state.size > least)
-        return from_first_device(select(too_large, shrunk, select(merits[best] > 0, more, last)))
+        # A budget may have room for the rare rule or for the main split, but not for both.
+        before, after = jax.lax.map(
+            lambda each: _explained(each, rows), stack([state.whole, whole])
+        )
+        ruined = (state.found > 0) & (before > _MUCH_EXPLAINED) & (after < before / 2)
+        going = select(merits[best] > 0, more, last)
+        going = select(ruined, state._replace(done=jnp.bool(True)), going)
+        return from_first_device(select(too_large, shrunk, going))
 
     rules, open_rows = stack([RareRule.none(spec)] * depth), (data.weight > 0) & ~strays.lone
     start = _Search(rules, jnp.int32(0), open_rows, budget, blank, jnp.bool(False), jnp.bool(False))
     whole = jax.lax.while_loop(lambda state: ~state.done, step, start).whole
     return whole.tallied(data.obs, data.weight)
+
+
+def _explained(tree: Tree, data: Dataset) -> Float[Array, ""]:
+    """The share of the best constant's error that the tree removes."""
+    constant = jnp.broadcast_to(weighted_mean(data.target, data.weight), data.target.shape)
+    errors = (
+        matmul(data.weight, row_errors(tree.spec, values, data))
+        for values in (tree.outputs(data.obs), constant)
+    )
+    return 1 - divide(*errors)
 
 
 def _levels_used(tree: Tree) -> Int[Array, ""]:

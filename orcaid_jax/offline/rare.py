@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.pytree import select
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.least_squares import Line
@@ -117,16 +118,21 @@ def propose_rules(
             (apart & (cuts.in_use == 1)) | (mended >= _SHARE_OF_ALL * peers),
         )
 
-    def from_seed(seed: Int[Array, ""]) -> Candidate:
+    def from_seed(plan: tuple[Array, Array]) -> Candidate:
+        seed, any_action = plan
         unusual = spec.discrete | (jnp.abs(usual[seed] - target[seed]) > unit)
         hit, miss = verdicts(jnp.where(unusual, target[seed], usual))
+        hit, miss = select(any_action, (gross, open_rows & ~gross), (hit, miss))
         return jax.lax.cond(
             hit[seed] & (hit.sum() >= FEWEST_ROWS),
             lambda: candidate(seed, hit, miss),
             lambda: Candidate(RareRule.none(spec), jnp.float32(0), jnp.bool(False)),
         )
 
-    return jax.lax.map(from_seed, _seeds(spec, data, gross, now))
+    # Each search is for rows that act as its seed does. The last is for a formula of any kind.
+    seeds = _seeds(spec, data, gross, now)
+    seeds = jnp.append(seeds, seeds[0])
+    return jax.lax.map(from_seed, (seeds, np.arange(len(seeds)) == len(seeds) - 1))
 
 
 def _seeds(

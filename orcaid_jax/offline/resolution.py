@@ -47,7 +47,7 @@ def check_resolution(
         column, step = obs[:, feature].astype(float) - middle[feature], steps[feature]
         if not column.any():
             continue
-        blurs, used = False, True
+        blurs, used = False, bool(column.std() > step)  # or else it is a constant to the fit
         if isinstance(model, Tree):
             gains = np.abs(model.gains[:, :, feature] * model.live_regions[:, None]).max(axis=0)
             blurs = bool(np.any((gains * step > allowed) & (spread > 0)))

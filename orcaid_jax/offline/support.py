@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import from_first_device
 from orcaid_jax.core.pytree import select
+from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.numerics.moments import divide, matmul, mean_and_std
@@ -38,6 +39,16 @@ def held_stretches(real: Bool[Array, "N"], shift: int = 0) -> Int[Array, "N"]:
     return jnp.where(real & (turn == (_EVERY // 2 + shift * group) % _EVERY), group + 1, 0)
 
 
+def row_errors(spec: Spec, values: Float[Array, "N A"], data: Dataset) -> Float[Array, "N"]:
+    """1 for a wrong choice, or the squared error in each action's deviations. 0 without weight."""
+    if spec.discrete:
+        error = spec.action_error(values, data.target, data.obs)
+    else:
+        unit = mean_and_std(data.target, data.weight)[1]
+        error = jnp.sum(divide(spec.clip(values) - data.target, unit) ** 2, axis=1)
+    return jnp.where(data.weight > 0, error, 0)
+
+
 class _Pruning(NamedTuple):
     step: Int[Array, ""]
     tree: Tree
@@ -62,17 +73,12 @@ def supported_tree(
     validates = data.count >= _FEWEST_TO_VALIDATE
     # Shifted, or they could keep step with the episodes and take every start away.
     stretch = held_stretches(data.weight > 0, shift=2) * validates
-    unit, stretches = mean_and_std(data.target, data.weight)[1], _STRETCHES // _EVERY
+    stretches = _STRETCHES // _EVERY
     most_slack = jnp.maximum(_MOST_SLACK, 3 / jnp.sqrt(jnp.float32(jnp.sum(stretch > 0) + 1)))
 
     def errors(tree: Tree) -> Float[Array, "stretches"]:
-        values = tree.spec.clip(tree.outputs(data.obs))
-        if tree.spec.discrete:
-            error = tree.spec.action_error(values, data.target, data.obs)
-        else:
-            error = jnp.sum(divide(values - data.target, unit) ** 2, axis=1)
         held = jnp.arange(1, stretches + 1)[:, None] == stretch
-        return matmul(held * data.weight, jnp.where(stretch > 0, error, 0))
+        return matmul(held * data.weight, row_errors(tree.spec, tree.outputs(data.obs), data))
 
     def erases(tree: Tree, earlier: Tree) -> Bool[Array, ""]:
         """Whether it loses a behaviour. The held-out rows may have none of it."""
@@ -91,8 +97,8 @@ def supported_tree(
         strictness = jnp.where(state.final, state.strictness, strictness)
         rows = replace(data, weight=data.weight * (state.final | (stretch == 0)))
         # The last rival grows on all rows, since those held out may call for other splits.
-        rivals = (RIVALS - 1) * first + state.final
-        stage = Stage(depth * ~first, depth, size, rivals, (RIVALS - 1) * ~first, strictness)
+        rivals = jnp.where(first, RIVALS, 1 * state.final)
+        stage = Stage(depth * ~first, depth, size, rivals, (RIVALS + 1) * ~first, strictness)
         tree = student.fit(jax.random.fold_in(key, state.step), rows, state.tree, stage)
         assert isinstance(tree, Tree)
         tree, own = from_first_device((tree, errors(tree)))

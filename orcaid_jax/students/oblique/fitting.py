@@ -27,6 +27,7 @@ _PASSES = 4
 # Rivals take these depths in turn, counted from the one at which a dense tree fills the budget.
 # A tree grown to size often beats a deeper one that is cut down, unless the rules are sparse.
 _EXTRA_LEVELS = (99, 0, 1, 0)
+_LIFTING_TURN = 2
 
 
 def fit_tree(
@@ -86,12 +87,27 @@ def _best_tree(
                 size = jnp.where((done == 0) & (passes > 1), jnp.inf, size)
             this = stage._replace(keep=jnp.where(done > 0, depth, keep), depth=depth, size=size)
             warm = (done > 0) | ((keep > 0) & (keep == depth))
+            if stage.strictness is not None and tree.depth > 1:
+                # A lone fit has no later round to mend a greedy root, so one rival tries another.
+                lifts = (keep == 0) & (done == 1) & (stage.turn + number == _LIFTING_TURN)
+                regrown = _with_lifted_root(tree), this._replace(keep=1, size=jnp.inf), False
+                tree, this, warm = select(lifts, regrown, (tree, this, warm))
             return one_pass(jax.random.fold_in(key, number * _PASSES + done), tree, this, warm)
 
         tried = jax.lax.fori_loop(0, passes, step, (start, best[1]))
         return select((number == 0) | (tried[1] < best[1]), tried, best)
 
     return jax.lax.fori_loop(0, 1 + stage.rivals, attempt, (start, jnp.float32(0)))[0]
+
+
+def _with_lifted_root(tree: Tree) -> Tree:
+    """The root takes the split of its first child that has one."""
+    child = jnp.argmax(tree.splits[:3] * jnp.array([1, 3, 2]))
+    return replace(
+        tree,
+        weights=tree.weights.at[0].set(tree.weights[child]),
+        thresholds=tree.thresholds.at[0].set(tree.thresholds[child]),
+    )
 
 
 def _rival_depth(tree: Tree, stage: Stage, number: Int[Array, ""]) -> Int[ArrayLike, ""]:
