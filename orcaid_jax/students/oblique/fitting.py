@@ -90,8 +90,8 @@ def _best_tree(
             if stage.strictness is not None and tree.depth > 1:
                 # A lone fit has no later round to mend a greedy root, so one rival tries another.
                 lifts = (keep == 0) & (done == 1) & (stage.turn + number == _LIFTING_TURN)
-                regrown = _with_lifted_root(tree), this._replace(keep=1, size=jnp.inf), False
-                tree, this, warm = select(lifts, regrown, (tree, this, warm))
+                regrown = _with_lifted_root(tree), this._replace(keep=1, size=jnp.inf)
+                (tree, this), warm = select(lifts, regrown, (tree, this)), warm & ~lifts
             return one_pass(jax.random.fold_in(key, number * _PASSES + done), tree, this, warm)
 
         tried = jax.lax.fori_loop(0, passes, step, (start, best[1]))
