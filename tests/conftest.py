@@ -3,16 +3,17 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from orcaid_jax.core.programs import make_room
+from orcaid_jax.core import programs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def room_for_programs():
-    """Tests also compile programs of their own, without a public call."""
-    make_room()
+def room_for_programs(monkeypatch):
+    """Drop programs between tests, and not within one that counts its compilations."""
+    programs.make_room()
+    monkeypatch.setattr(programs, "_MOST_MAPS", 55_000)
 
 
 @pytest.fixture
