@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 NEWEST := $(VENV)-newest
 CORE := numerics tree_parts rules files fit distill evaluate sweep verify
 PARALLEL := -n 2 --dist loadfile
+# Tests spend their time compiling. The last flag is not in every jaxlib, and an unknown one is fatal.
+LESS_LLVM := --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true
+QUICK_COMPILE := XLA_FLAGS="$(LESS_LLVM) --xla_cpu_use_fusion_emitters=false"
 
 .PHONY: demo test test-slow test-newest lint
 
@@ -11,16 +14,16 @@ demo: $(VENV)/.core
 	$(BIN)/orcaid demo
 
 test: $(VENV)/.dev lint
-	$(BIN)/pytest $(PARALLEL) -m "not slow"
+	$(QUICK_COMPILE) $(BIN)/pytest $(PARALLEL) -m "not slow"
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest $(PARALLEL) -m slow
+	$(QUICK_COMPILE) $(BIN)/pytest $(PARALLEL) -m slow
 
 test-newest:
 	$(PYTHON) -m venv $(NEWEST)
 	$(NEWEST)/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable ".[test]"
 	$(NEWEST)/bin/python -c "import jax; print('JAX', jax.__version__)"
-	$(NEWEST)/bin/pytest $(PARALLEL) -m "not slow" $(CORE:%=tests/test_%.py)
+	XLA_FLAGS="$(LESS_LLVM)" $(NEWEST)/bin/pytest $(PARALLEL) -m "not slow" $(CORE:%=tests/test_%.py)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
