@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NEWEST := $(VENV)-newest
-CORE := numerics tree_parts rules files fit distill evaluate sweep verify
+CORE := kernels tree_parts rules files fit distill evaluate sweep verify
 PARALLEL := -n 2 --dist loadfile
 # Tests spend their time compiling. The last flag is not in every jaxlib, and an unknown one is fatal.
 LESS_LLVM := --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true

@@ -9,12 +9,12 @@ import peers
 from tasks import LARGE, NINE, named
 
 import orcaid_jax as ox
-from orcaid_jax.imitation import aggregation
+from orcaid_jax.methods import aggregation
 from orcaid_jax.students.oblique import leaves, losses, refinement
 
 FITTING = "orcaid_jax.students.oblique.fitting"
 FORMULAS = "orcaid_jax.students.oblique.formulas"
-AGGREGATION = "orcaid_jax.imitation.aggregation"
+AGGREGATION = "orcaid_jax.methods.aggregation"
 # CPU seconds of fitting, after which a peer keeps its last model.
 CAPS = {"CART": float("inf"), "Cubist": 240, "RuleFit": 60}
 # The bound on the rise in error.

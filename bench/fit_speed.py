@@ -18,8 +18,8 @@ from tasks import named
 
 import orcaid_jax as ox
 from orcaid_jax.envs.rollout import rollout
-from orcaid_jax.numerics.moments import matmul
-from orcaid_jax.numerics.split_error import pack, split_errors
+from orcaid_jax.kernels.moments import matmul
+from orcaid_jax.kernels.split_error import pack, split_errors
 from orcaid_jax.teachers.adoption import adopt
 
 ROWS, DEPTH, SEEDS = 20_000, 4, 9

@@ -15,11 +15,11 @@ from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student, as_student
 from orcaid_jax.envs import Env, make
 from orcaid_jax.envs.failures import reported_callbacks
-from orcaid_jax.imitation.fipe import Fipe
-from orcaid_jax.imitation.loop import Problem, Progress, run_loop
-from orcaid_jax.imitation.method import Method
-from orcaid_jax.imitation.orcaid import Orcaid
-from orcaid_jax.imitation.paper import Paper
+from orcaid_jax.loop.distiller import Problem, Progress, run_loop
+from orcaid_jax.loop.method import Method
+from orcaid_jax.methods.fipe import Fipe
+from orcaid_jax.methods.orcaid import Orcaid
+from orcaid_jax.methods.paper import Paper
 from orcaid_jax.students import ObliqueTree
 from orcaid_jax.teachers.adoption import adopt, loaded
 from orcaid_jax.teachers.doubts import warn_if_far_below

@@ -11,7 +11,7 @@ import numpy as np
 
 import orcaid_jax as ox
 from orcaid_jax.core.devices import shared_by
-from orcaid_jax.imitation.loop import Problem, scanned
+from orcaid_jax.loop.distiller import Problem, scanned
 from orcaid_jax.teachers.adoption import adopt
 
 # No count below divides by 4.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import orcaid_jax as ox
-from orcaid_jax.imitation.checkpoints import Checkpoints, TemporaryFolder
+from orcaid_jax.loop.checkpoints import Checkpoints, TemporaryFolder
 
 # Over ten arrays, whose names then sort out of order.
 STATE = {"flag": np.bool_(True), "none": np.zeros((0, 3)), "rows": list(np.eye(12, dtype="f4"))}

@@ -12,7 +12,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.policy import HostPolicy, as_policy
 from orcaid_jax.core.pytree import pytree, stack, take
-from orcaid_jax.imitation.collect import Batching, Match, collect
+from orcaid_jax.loop.collect import Batching, Match, collect
 
 
 @pytree

@@ -17,7 +17,7 @@ from orcaid_jax.core.policy import as_policy
 from orcaid_jax.improvement.contest import enough_episodes
 from orcaid_jax.improvement.improve import confirmed, rank
 from orcaid_jax.improvement.mirrors import Mirror, mirrored, trimmed
-from orcaid_jax.numerics.statistics import dunnett
+from orcaid_jax.kernels.statistics import dunnett
 
 KEY = jax.random.key(0)
 PENDULUM = ox.envs.make("gymnax:Pendulum-v1")

@@ -9,10 +9,11 @@ from support import choice_spec, spec_of, tree_of
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.run import Round
-from orcaid_jax.imitation import aggregation, loop
-from orcaid_jax.imitation.collect import Visit
-from orcaid_jax.imitation.fipe import compete
-from orcaid_jax.imitation.method import Evidence
+from orcaid_jax.loop import distiller as loop
+from orcaid_jax.loop.collect import Visit
+from orcaid_jax.loop.method import Evidence
+from orcaid_jax.methods import aggregation
+from orcaid_jax.methods.fipe import compete
 
 SPEC = spec_of(2, 1, (-2, 2))
 STUDENT = ox.ObliqueTree(max_depth=3).checked(SPEC)

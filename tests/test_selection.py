@@ -8,8 +8,8 @@ from support import spec_of
 
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.imitation.collect import Visit
-from orcaid_jax.imitation.scoring import score
+from orcaid_jax.loop.collect import Visit
+from orcaid_jax.loop.scoring import score
 
 SPEC = spec_of(1, 1, (-1, 1))
 BLANK = ox.ObliqueTree(max_depth=0).blank(SPEC)

@@ -12,7 +12,7 @@ from support import compilations
 
 import orcaid_jax as ox
 from orcaid_jax.core.pytree import stack
-from orcaid_jax.imitation.checkpoints import run_name
+from orcaid_jax.loop.checkpoints import run_name
 from orcaid_jax.sweeps import parts
 from orcaid_jax.sweeps.grid import teachers_of
 

@@ -3,7 +3,7 @@
 import orcaid_jax as ox
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import MAX_DEPTH, Tree
-from orcaid_jax.imitation.method import Method
+from orcaid_jax.loop.method import Method
 
 SHORTFALL = "The rules fall well short of the teacher."
 CHECK_THE_TASK = (

@@ -17,8 +17,8 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.explain.plot import plot_format
-from orcaid_jax.imitation.checkpoints import TemporaryFolder
-from orcaid_jax.imitation.method import Method
+from orcaid_jax.loop.checkpoints import TemporaryFolder
+from orcaid_jax.loop.method import Method
 from orcaid_jax.rules.simplify import finished
 from orcaid_jax.teachers.masks import task_for
 

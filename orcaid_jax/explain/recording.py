@@ -11,7 +11,7 @@ from orcaid_jax.core.policy import Policy, act_on_rows
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.envs import make
 from orcaid_jax.envs.rollout import rollout
-from orcaid_jax.imitation.evaluation import check_fit
+from orcaid_jax.evaluation.episodes import check_fit
 from orcaid_jax.rules.override import completed
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.teachers.adoption import adopt

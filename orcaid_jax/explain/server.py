@@ -22,7 +22,7 @@ from orcaid_jax.core.settings import check_count
 from orcaid_jax.envs import make
 from orcaid_jax.explain.explorer import contents, render
 from orcaid_jax.explain.recording import record
-from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.teachers.adoption import adopt
 from orcaid_jax.teachers.masks import task_for

@@ -16,13 +16,13 @@ from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
-from orcaid_jax.imitation.collect import label, sample_states
-from orcaid_jax.imitation.evaluation import UNPAIRED_TURNS, in_turns
-from orcaid_jax.imitation.loop import Progress, ignore_progress
+from orcaid_jax.evaluation.episodes import UNPAIRED_TURNS, in_turns
 from orcaid_jax.improvement.contest import confirmed
 from orcaid_jax.improvement.nudging import Frame, Nudge
-from orcaid_jax.numerics.decimals import tidy
-from orcaid_jax.numerics.moments import divide
+from orcaid_jax.kernels.decimals import tidy
+from orcaid_jax.kernels.moments import divide
+from orcaid_jax.loop.collect import label, sample_states
+from orcaid_jax.loop.distiller import Progress, ignore_progress
 from orcaid_jax.rules.partition import free_conditions
 from orcaid_jax.rules.ruleset import RuleSet
 

@@ -14,10 +14,10 @@ from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
 from orcaid_jax.envs import make
-from orcaid_jax.imitation.evaluation import evaluate
-from orcaid_jax.imitation.loop import Progress
-from orcaid_jax.imitation.report import Report
+from orcaid_jax.evaluation.episodes import evaluate
+from orcaid_jax.evaluation.report import Report
 from orcaid_jax.improvement.evolution import evolve_return
+from orcaid_jax.loop.distiller import Progress
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.teachers.adoption import adopt

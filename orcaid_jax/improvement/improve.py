@@ -18,13 +18,13 @@ from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.envs import make
 from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import rollout
-from orcaid_jax.imitation.collect import sample_states
-from orcaid_jax.imitation.evaluation import check_fit, evaluate
-from orcaid_jax.imitation.loop import Progress, ignore_progress
-from orcaid_jax.imitation.report import Report, gain_interval
+from orcaid_jax.evaluation.episodes import check_fit, evaluate
+from orcaid_jax.evaluation.report import Report, gain_interval
 from orcaid_jax.improvement.contest import confirmed, enough_episodes, play
 from orcaid_jax.improvement.mirrors import Head, Mirror, Wishes, mirrored, trimmed
-from orcaid_jax.numerics.statistics import dunnett
+from orcaid_jax.kernels.statistics import dunnett
+from orcaid_jax.loop.collect import sample_states
+from orcaid_jax.loop.distiller import Progress, ignore_progress
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify

@@ -13,7 +13,7 @@ from jaxtyping import ArrayLike, Float
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import MAX_WIDTH, Spec, choices
-from orcaid_jax.numerics.decimals import tidy
+from orcaid_jax.kernels.decimals import tidy
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.text import listed, number, quoted
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.numerics.decimals import round_within
-from orcaid_jax.numerics.moments import divide, extent, matmul, mean_and_std
+from orcaid_jax.kernels.decimals import round_within
+from orcaid_jax.kernels.moments import divide, extent, matmul, mean_and_std
 from orcaid_jax.rules.ruleset import RuleSet
 
 # Numbers are rounded to within this many units, so that the rules that play are those printed.

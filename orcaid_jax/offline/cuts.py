@@ -10,10 +10,10 @@ from jax.scipy.special import xlog1py, xlogy
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.pytree import put, select, take
-from orcaid_jax.numerics.decimals import between, round_within
-from orcaid_jax.numerics.least_squares import forward_selection, regress
-from orcaid_jax.numerics.moments import divide, matmul, mean_and_std, moments
-from orcaid_jax.numerics.sampling import sample_rows
+from orcaid_jax.kernels.decimals import between, round_within
+from orcaid_jax.kernels.least_squares import forward_selection, regress
+from orcaid_jax.kernels.moments import divide, matmul, mean_and_std, moments
+from orcaid_jax.kernels.sampling import sample_rows
 
 # The search sees this many rows: marked ones, those most like them, and any.
 _MARKED, _ALIKE, _ANY = 1024, 2048, 1024

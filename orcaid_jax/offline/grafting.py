@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from orcaid_jax.core.pytree import select, take
 from orcaid_jax.core.tree import Tree, level_nodes
-from orcaid_jax.numerics.least_squares import Line
+from orcaid_jax.kernels.least_squares import Line
 from orcaid_jax.offline.cuts import Cuts
 from orcaid_jax.offline.rare import RareRule
 

@@ -14,7 +14,7 @@ from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.pytree import put, select, stack, take
 from orcaid_jax.core.student import NoRules, Stage, Student
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.moments import divide, matmul, weighted_mean
+from orcaid_jax.kernels.moments import divide, matmul, weighted_mean
 from orcaid_jax.offline.grafting import grafted
 from orcaid_jax.offline.rare import RareRule, propose_rules
 from orcaid_jax.offline.strays import Strays, find_strays

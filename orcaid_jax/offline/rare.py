@@ -14,8 +14,8 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.least_squares import Line
-from orcaid_jax.numerics.moments import (
+from orcaid_jax.kernels.least_squares import Line
+from orcaid_jax.kernels.moments import (
     divide,
     matmul,
     mean_and_std,

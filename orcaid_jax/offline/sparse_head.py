@@ -6,9 +6,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.core.pytree import take
 from orcaid_jax.core.student import chance_gain
-from orcaid_jax.numerics.decimals import round_within
-from orcaid_jax.numerics.least_squares import Line, forward_selection, regress, squared_error
-from orcaid_jax.numerics.moments import Moments, divide, matmul, mean_and_std, moments
+from orcaid_jax.kernels.decimals import round_within
+from orcaid_jax.kernels.least_squares import Line, forward_selection, regress, squared_error
+from orcaid_jax.kernels.moments import Moments, divide, matmul, mean_and_std, moments
 
 _MOST_TERMS, _ROWS_PER_TERM = 8, 4
 

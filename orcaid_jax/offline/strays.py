@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from orcaid_jax.numerics.moments import divide
+from orcaid_jax.kernels.moments import divide
 
 # Fewer rows than this are an accident, and no behaviour.
 FEWEST_ROWS = 6

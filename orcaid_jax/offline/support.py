@@ -13,7 +13,7 @@ from orcaid_jax.core.pytree import select
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.moments import divide, matmul, mean_and_std
+from orcaid_jax.kernels.moments import divide, matmul, mean_and_std
 from orcaid_jax.offline.strays import FEWEST_ROWS
 from orcaid_jax.offline.usual import gross_error
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import take
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.least_squares import correlation, pivot_in, regress
-from orcaid_jax.numerics.moments import (
+from orcaid_jax.kernels.least_squares import correlation, pivot_in, regress
+from orcaid_jax.kernels.moments import (
     divide,
     group_moments,
     matmul,

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules import text
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.numerics.moments import weighted_mean
+from orcaid_jax.kernels.moments import weighted_mean
 from orcaid_jax.rules.explanation import Explanation, explain
 from orcaid_jax.rules.table import as_html
 from orcaid_jax.rules.text import as_text

@@ -14,7 +14,7 @@ from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.spec import Variable, shortest_decimal
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.decimals import tidy
+from orcaid_jax.kernels.decimals import tidy
 from orcaid_jax.rules.minimise import Clause, minimise
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet

@@ -14,9 +14,9 @@ from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, chance_gain, checked_size
 from orcaid_jax.core.tree import MAX_DEPTH, Tree, level_nodes
-from orcaid_jax.numerics.decimals import between, round_within
-from orcaid_jax.numerics.moments import divide, matmul, mean_and_std
-from orcaid_jax.numerics.sampling import sample_of
+from orcaid_jax.kernels.decimals import between, round_within
+from orcaid_jax.kernels.moments import divide, matmul, mean_and_std
+from orcaid_jax.kernels.sampling import sample_of
 from orcaid_jax.students.constant_heads import mean_actions, pruned, ranked_actions
 
 _EDGE_ROWS, _MAX_BINS, _ZOOMS = 2048, 4096, 3

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.moments import divide
+from orcaid_jax.kernels.moments import divide
 from orcaid_jax.students.pruning import bypass, for_every_node, lowest_price, plan
 
 

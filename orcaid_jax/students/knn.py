@@ -14,8 +14,8 @@ from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import NoRules, Stage
-from orcaid_jax.numerics.moments import divide, extent, matmul
-from orcaid_jax.numerics.sampling import sample_within
+from orcaid_jax.kernels.moments import divide, extent, matmul
+from orcaid_jax.kernels.sampling import sample_within
 
 MAX_NEIGHBOURS = 100
 _MAX_NUMBERS = 8_000_000  # so that any model fits in a file that loads

@@ -17,7 +17,7 @@ from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import NoRules, Stage
-from orcaid_jax.numerics.moments import divide, matmul, mean_and_std
+from orcaid_jax.kernels.moments import divide, matmul, mean_and_std
 
 # Of the preconditioner's diagonal, so that float32 can factor it when features repeat.
 _JITTER = 1e-4

@@ -16,8 +16,8 @@ from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs.rollout import runs_on_device
-from orcaid_jax.imitation.loop import Problem
-from orcaid_jax.imitation.method import Method
+from orcaid_jax.loop.distiller import Problem
+from orcaid_jax.loop.method import Method
 from orcaid_jax.teachers.adoption import adopt
 
 MAX_CASES = 1_000_000

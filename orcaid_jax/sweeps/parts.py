@@ -17,7 +17,7 @@ from orcaid_jax.core.devices import as_numpy
 from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.run import Run
-from orcaid_jax.imitation.loop import Problem, run_loop, run_shapes, scanned
+from orcaid_jax.loop.distiller import Problem, run_loop, run_shapes, scanned
 from orcaid_jax.sweeps.grid import Case, SharedInputs
 
 AXIS = "orcaid_cases"

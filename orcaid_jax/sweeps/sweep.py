@@ -16,9 +16,9 @@ from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs import make
-from orcaid_jax.imitation.checkpoints import Checkpoints, run_name
-from orcaid_jax.imitation.loop import Progress, ignore_progress, run_shapes
-from orcaid_jax.imitation.method import Method
+from orcaid_jax.loop.checkpoints import Checkpoints, run_name
+from orcaid_jax.loop.distiller import Progress, ignore_progress, run_shapes
+from orcaid_jax.loop.method import Method
 from orcaid_jax.recipes import recipe
 from orcaid_jax.sweeps.grid import MAX_CASES, Case, grid, teachers_of
 from orcaid_jax.sweeps.parts import AXIS, all_at_once, parts

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.numerics.moments import matmul
+from orcaid_jax.kernels.moments import matmul
 from orcaid_jax.teachers.teacher import Teacher
 
 # By PyTorch's names in lower case, and with its default parameters.

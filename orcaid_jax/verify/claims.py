@@ -10,7 +10,7 @@ from jaxtyping import Float
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import NO_ACTION, Model
 from orcaid_jax.core.run import Run
-from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.text import assignments, decision
 from orcaid_jax.verify.coverage import Coverage
 from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry, Side

@@ -14,7 +14,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
-from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.minimise import Clause, natural_units
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify

@@ -11,7 +11,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
-from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side
 from orcaid_jax.verify.region import Region, constant
 from orcaid_jax.verify.rounding import overflow

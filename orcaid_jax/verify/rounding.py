@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.verify.region import Region, closure, constant
 
 LARGEST = 3.4e38

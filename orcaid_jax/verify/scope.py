@@ -15,7 +15,7 @@ from jaxtyping import Float
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.run import Run
-from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.minimise import natural_units
 from orcaid_jax.verify.coverage import Coverage, default_box
 from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from orcaid_jax.core.atomic import check_writable, write_bytes
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.explain.judging.rubric import Reply
-from orcaid_jax.io.documents import read
+from orcaid_jax.storage.documents import read
 
 FORMAT, VERSION = "orcaid-answers", 1
 

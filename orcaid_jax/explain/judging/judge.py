@@ -16,7 +16,7 @@ from orcaid_jax.core.settings import check_count
 from orcaid_jax.explain.judging.answers import Answer, Question, keep, kept
 from orcaid_jax.explain.judging.client import Client
 from orcaid_jax.explain.judging.rubric import CRITERIA, prompt
-from orcaid_jax.imitation.loop import Progress
+from orcaid_jax.loop.distiller import Progress
 from orcaid_jax.rules.simplify import simplify
 
 MAX_CHARACTERS = 1_000_000

@@ -9,8 +9,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.least_squares import Elimination
-from orcaid_jax.numerics.moments import divide
+from orcaid_jax.kernels.least_squares import Elimination
+from orcaid_jax.kernels.moments import divide
 from orcaid_jax.students.oblique.losses import Loss
 from orcaid_jax.students.pruning import Plan, bypass, lowest_price, plan
 

@@ -14,8 +14,8 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select
 from orcaid_jax.core.student import Stage
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.least_squares import Elimination, eliminate, regress
-from orcaid_jax.numerics.moments import Moments, combine, group_moments
+from orcaid_jax.kernels.least_squares import Elimination, eliminate, regress
+from orcaid_jax.kernels.moments import Moments, combine, group_moments
 from orcaid_jax.students.constant_heads import pruned, ranked_actions
 from orcaid_jax.students.oblique.budget import Tilts, prune_splits
 from orcaid_jax.students.oblique.growth import Shaper, grow, without_starved_leaves

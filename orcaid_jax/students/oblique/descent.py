@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from orcaid_jax.numerics.moments import divide, matmul
-from orcaid_jax.numerics.split_error import Packed, split_slopes
+from orcaid_jax.kernels.moments import divide, matmul
+from orcaid_jax.kernels.split_error import Packed, split_slopes
 
 # The first and last (softness, stride), in standard deviations of the node's points.
 _COARSE = (0.2, 0.6), (0.06, 0.1)

@@ -12,9 +12,9 @@ from orcaid_jax.core.pytree import select
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, chance_gain
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.least_squares import eliminate, regress
-from orcaid_jax.numerics.moments import combine, divide
-from orcaid_jax.numerics.sampling import sample_of
+from orcaid_jax.kernels.least_squares import eliminate, regress
+from orcaid_jax.kernels.moments import combine, divide
+from orcaid_jax.kernels.sampling import sample_of
 from orcaid_jax.students.oblique.budget import Tilts, prune_splits
 from orcaid_jax.students.oblique.growth import Shaper, grow, without_starved_leaves
 from orcaid_jax.students.oblique.leaves import (

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import pytree
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.moments import matmul
+from orcaid_jax.kernels.moments import matmul
 
 # The share of the gradient that passes the clip, so that a head stuck beyond a bound can return.
 _LEAK = 0.02

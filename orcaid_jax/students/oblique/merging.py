@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import put, take
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.least_squares import Line, regress, squared_error
-from orcaid_jax.numerics.moments import Moments, combine, divide
+from orcaid_jax.kernels.least_squares import Line, regress, squared_error
+from orcaid_jax.kernels.moments import Moments, combine, divide
 
 _RELATIVE_RISE = 0.05  # the paper's epsilon
 

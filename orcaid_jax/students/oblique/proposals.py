@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from orcaid_jax.numerics.moments import divide
-from orcaid_jax.numerics.sampling import indices_below
+from orcaid_jax.kernels.moments import divide
+from orcaid_jax.kernels.sampling import indices_below
 
 _LEAST_VARIANCE = 1e-6
 

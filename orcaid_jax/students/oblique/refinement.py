@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, stack, take
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.moments import divide, matmul
-from orcaid_jax.numerics.sampling import indices_below, packed_rows, sample_of
+from orcaid_jax.kernels.moments import divide, matmul
+from orcaid_jax.kernels.sampling import indices_below, packed_rows, sample_of
 from orcaid_jax.students.oblique.losses import Loss
 from orcaid_jax.students.oblique.soft_routing import Batch, Coefficients, Paths, soft_gradient
 

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.decimals import round_within
-from orcaid_jax.numerics.moments import divide, matmul, weighted_mean
-from orcaid_jax.numerics.sampling import sample_within
+from orcaid_jax.kernels.decimals import round_within
+from orcaid_jax.kernels.moments import divide, matmul, weighted_mean
+from orcaid_jax.kernels.sampling import sample_within
 from orcaid_jax.students.oblique.growth import node_levels
 from orcaid_jax.students.oblique.scaling import Scaling
 from orcaid_jax.students.oblique.search import Split, boundary_centre

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.moments import divide, extent, matmul, mean_and_std
+from orcaid_jax.kernels.moments import divide, extent, matmul, mean_and_std
 
 # A mean squared error below this, in scaled units, counts as none.
 NO_ERROR = 1e-7

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.least_squares import forward_selection
-from orcaid_jax.numerics.moments import moments
+from orcaid_jax.kernels.least_squares import forward_selection
+from orcaid_jax.kernels.moments import moments
 
 # Backward elimination takes leaves * actions * features^3 operations, in each pass of each round.
 _OPERATIONS, _FEWEST_FEATURES = 1.4e8, 64

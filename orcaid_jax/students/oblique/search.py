@@ -9,10 +9,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, take
-from orcaid_jax.numerics.evolution import evolve
-from orcaid_jax.numerics.least_squares import Regressed, correlation, pivot_in
-from orcaid_jax.numerics.moments import divide, extent, matmul, mean_and_std, moments, weighted_mean
-from orcaid_jax.numerics.split_error import Packed, pack, split_errors
+from orcaid_jax.kernels.evolution import evolve
+from orcaid_jax.kernels.least_squares import Regressed, correlation, pivot_in
+from orcaid_jax.kernels.moments import divide, extent, matmul, mean_and_std, moments, weighted_mean
+from orcaid_jax.kernels.split_error import Packed, pack, split_errors
 from orcaid_jax.students.oblique.descent import descend, sharpen
 from orcaid_jax.students.oblique.proposals import propose, whitening
 from orcaid_jax.students.oblique.scaling import NO_ERROR

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.numerics.moments import divide, matmul
+from orcaid_jax.kernels.moments import divide, matmul
 from orcaid_jax.students.oblique.losses import Loss
 
 

@@ -7,10 +7,10 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import Policy
 from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.run import Run
-from orcaid_jax.io import model_file, rule_file
-from orcaid_jax.io.documents import MAX_BYTES, read
 from orcaid_jax.rules.override import completed
 from orcaid_jax.rules.simplify import finished, simplify
+from orcaid_jax.storage import model_file, rule_file
+from orcaid_jax.storage.documents import MAX_BYTES, read
 from orcaid_jax.students.knn import Neighbours
 from orcaid_jax.students.svm import Margins
 from orcaid_jax.teachers.adoption import adopt

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.io.documents import Document, Number, Part, described
-from orcaid_jax.numerics.decimals import as_printed
+from orcaid_jax.kernels.decimals import as_printed
+from orcaid_jax.storage.documents import Document, Number, Part, described
 from orcaid_jax.students.knn import MAX_NEIGHBOURS, Neighbours
 from orcaid_jax.students.svm import Margins
 

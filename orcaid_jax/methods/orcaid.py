@@ -13,10 +13,10 @@ from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student, step_toward
-from orcaid_jax.imitation import aggregation
-from orcaid_jax.imitation.aggregation import Habitat
-from orcaid_jax.imitation.collect import Match
-from orcaid_jax.imitation.method import MAX_ROUNDS, Evidence, Lesson, check_collection, least
+from orcaid_jax.loop.collect import Match
+from orcaid_jax.loop.method import MAX_ROUNDS, Evidence, Lesson, check_collection, least
+from orcaid_jax.methods import aggregation
+from orcaid_jax.methods.aggregation import Habitat
 
 # Returns that differ by at most this share of the teacher's count as equal.
 _TIE = 0.005

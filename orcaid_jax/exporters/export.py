@@ -10,11 +10,11 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.run import Run
-from orcaid_jax.io.to_c import as_c
-from orcaid_jax.io.to_latex import as_latex
-from orcaid_jax.io.to_markdown import as_markdown
-from orcaid_jax.io.to_onnx import as_onnx
-from orcaid_jax.io.to_python import as_python
+from orcaid_jax.exporters.to_c import as_c
+from orcaid_jax.exporters.to_latex import as_latex
+from orcaid_jax.exporters.to_markdown import as_markdown
+from orcaid_jax.exporters.to_onnx import as_onnx
+from orcaid_jax.exporters.to_python import as_python
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 

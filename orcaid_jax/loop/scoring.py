@@ -7,9 +7,9 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.model import Fitted
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.run import Round
-from orcaid_jax.imitation.collect import Visit
-from orcaid_jax.numerics.moments import weighted_mean
-from orcaid_jax.numerics.sampling import sample_of
+from orcaid_jax.kernels.moments import weighted_mean
+from orcaid_jax.kernels.sampling import sample_of
+from orcaid_jax.loop.collect import Visit
 
 _ROWS = 4096
 # An action that varies less than this is constant, and a model that misses by less explains it.

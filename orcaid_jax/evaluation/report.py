@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.core.errors import raise_on
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.numerics.statistics import Interval, interval
+from orcaid_jax.kernels.statistics import Interval, interval
 
 
 @pytree

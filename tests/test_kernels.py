@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 
-from orcaid_jax.numerics.decimals import round_within
-from orcaid_jax.numerics.evolution import evolve
-from orcaid_jax.numerics.kmeans import kmeans
-from orcaid_jax.numerics.least_squares import eliminate, regress, squared_error
-from orcaid_jax.numerics.moments import group_moments, mean_and_std, moments
-from orcaid_jax.numerics.sampling import sample_rows
-from orcaid_jax.numerics.split_error import pack, split_errors, split_slopes
+from orcaid_jax.kernels.decimals import round_within
+from orcaid_jax.kernels.evolution import evolve
+from orcaid_jax.kernels.kmeans import kmeans
+from orcaid_jax.kernels.least_squares import eliminate, regress, squared_error
+from orcaid_jax.kernels.moments import group_moments, mean_and_std, moments
+from orcaid_jax.kernels.sampling import sample_rows
+from orcaid_jax.kernels.split_error import pack, split_errors, split_slopes
 
 seeds = st.integers(0, 2**31 - 1)
 KEY = jax.random.key(0)
@@ -42,7 +42,7 @@ def problem(seed):
 @jax.jit
 def errors_and_slopes(white, y, weight, x, planes, share):
     packed = pack(white, y, weight)
-    with mock.patch("orcaid_jax.numerics.split_error._BLOCK_ROWS", 64):
+    with mock.patch("orcaid_jax.kernels.split_error._BLOCK_ROWS", 64):
         return *split_errors(packed, x, planes), split_slopes(packed, share[None])[0]
 
 

@@ -16,8 +16,8 @@ from orcaid_jax.core.policy import Actor, act_on_rows
 from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
-from orcaid_jax.numerics.moments import divide, extent
-from orcaid_jax.numerics.sampling import packed_rows, sample_rows
+from orcaid_jax.kernels.moments import divide, extent
+from orcaid_jax.kernels.sampling import packed_rows, sample_rows
 
 # By default a student is scored on the episodes in which the teacher takes about this many steps.
 _SCORED_STEPS = 16_000

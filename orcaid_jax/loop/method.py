@@ -11,8 +11,8 @@ from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student
-from orcaid_jax.imitation.collect import Match, Visit
-from orcaid_jax.numerics.moments import extent
+from orcaid_jax.kernels.moments import extent
+from orcaid_jax.loop.collect import Match, Visit
 
 MAX_STEPS = 2_000_000
 MAX_ROUNDS = 1000

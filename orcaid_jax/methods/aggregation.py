@@ -10,9 +10,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, take
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.imitation.method import Extent, perturb
-from orcaid_jax.numerics.moments import divide, mean_and_std
-from orcaid_jax.numerics.sampling import indices_below, packed_rows
+from orcaid_jax.kernels.moments import divide, mean_and_std
+from orcaid_jax.kernels.sampling import indices_below, packed_rows
+from orcaid_jax.loop.method import Extent, perturb
 
 # Older students' states are dropped: later students no longer make those mistakes.
 _KEPT_ROUNDS = 8

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from orcaid_jax.numerics.moments import divide, matmul, weighted_mean
-from orcaid_jax.numerics.sampling import sample_rows
+from orcaid_jax.kernels.moments import divide, matmul, weighted_mean
+from orcaid_jax.kernels.sampling import sample_rows
 
 _ITERATIONS = 15
 _SEEDING_ROWS = 4096

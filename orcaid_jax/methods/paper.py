@@ -15,8 +15,10 @@ from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student
-from orcaid_jax.imitation.collect import Match
-from orcaid_jax.imitation.method import (
+from orcaid_jax.kernels.kmeans import kmeans
+from orcaid_jax.kernels.moments import divide, extent
+from orcaid_jax.loop.collect import Match
+from orcaid_jax.loop.method import (
     MAX_STEPS,
     Evidence,
     Extent,
@@ -24,8 +26,6 @@ from orcaid_jax.imitation.method import (
     check_collection,
     perturb,
 )
-from orcaid_jax.numerics.kmeans import kmeans
-from orcaid_jax.numerics.moments import divide, extent
 
 _MAX_CLUSTERS = 20_000
 

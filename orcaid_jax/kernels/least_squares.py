@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from orcaid_jax.numerics.moments import Moments, divide, matmul
+from orcaid_jax.kernels.moments import Moments, divide, matmul
 
 # The least share of a feature's variance that must be its own, for float32 to resolve it.
 _LEAST_PIVOT = 1e-5

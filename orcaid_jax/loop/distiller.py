@@ -22,11 +22,11 @@ from orcaid_jax.core.pytree import is_traced, put, select, take, under_jit
 from orcaid_jax.core.run import Round, Run
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs.rollout import runs_on_device
-from orcaid_jax.imitation.checkpoints import Checkpoints, run_name
-from orcaid_jax.imitation.collect import Batching, Match, Visit, collect, label
-from orcaid_jax.imitation.method import Evidence, Lesson, Method
-from orcaid_jax.imitation.scoring import score, thinned
-from orcaid_jax.numerics.moments import extent
+from orcaid_jax.kernels.moments import extent
+from orcaid_jax.loop.checkpoints import Checkpoints, run_name
+from orcaid_jax.loop.collect import Batching, Match, Visit, collect, label
+from orcaid_jax.loop.method import Evidence, Lesson, Method
+from orcaid_jax.loop.scoring import score, thinned
 
 Progress = Callable[[int, int], object]
 # Sets the starts of a method's own matches apart from all else that a round draws.

@@ -19,7 +19,7 @@ from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs import make
 from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
-from orcaid_jax.imitation.report import Report
+from orcaid_jax.evaluation.report import Report
 from orcaid_jax.rules.override import completed
 from orcaid_jax.teachers.adoption import adopt, loaded
 from orcaid_jax.teachers.doubts import warn_if_far_below

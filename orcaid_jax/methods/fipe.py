@@ -13,10 +13,10 @@ from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Student
-from orcaid_jax.imitation.collect import Match, Visit
-from orcaid_jax.imitation.dagger import Dagger
-from orcaid_jax.imitation.method import Evidence, Lesson
-from orcaid_jax.imitation.scoring import action_error
+from orcaid_jax.loop.collect import Match, Visit
+from orcaid_jax.loop.method import Evidence, Lesson
+from orcaid_jax.loop.scoring import action_error
+from orcaid_jax.methods.dagger import Dagger
 
 _MAX_LIBRARY = 100
 

@@ -11,9 +11,9 @@ from pydantic import Discriminator, Field, Tag
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.spec import Spec, shortest_decimal
-from orcaid_jax.io.documents import Document, Number, Part, dense, described, place
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.text import condition_name, formulas, literal, sole_action
+from orcaid_jax.storage.documents import Document, Number, Part, dense, described, place
 
 FORMAT, VERSION = "orcaid-rules", 3
 _MAX_ENTRIES = 1024

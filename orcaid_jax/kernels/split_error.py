@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
-from orcaid_jax.numerics.moments import divide, matmul
+from orcaid_jax.kernels.moments import divide, matmul
 
 # Inputs are whitened, so this is a share of the node's variance.
 _LEAST_PIVOT = 1e-5

@@ -13,8 +13,8 @@ from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Stage, Student
-from orcaid_jax.imitation.collect import Match
-from orcaid_jax.imitation.method import (
+from orcaid_jax.loop.collect import Match
+from orcaid_jax.loop.method import (
     MAX_ROUNDS,
     MAX_STEPS,
     Evidence,

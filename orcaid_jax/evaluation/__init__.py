@@ -1,0 +1,1 @@
+"""Reports on a policy, from fresh episodes."""

@@ -1,1 +1,0 @@
-"""The one imitation loop, and the methods that steer it."""

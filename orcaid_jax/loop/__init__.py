@@ -1,0 +1,1 @@
+"""The distillation loop: `init`, `step` and `result`."""
