@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import pytree, static
 
 UNLIMITED = -np.inf, np.inf
@@ -133,7 +133,7 @@ def rulefit(x, y, count, seed):
 
 
 @pytree
-class Boxes(Fitted):
+class Boxes(Model):
     """Rules whose conditions each test one feature."""
 
     box: jax.Array  # [2, K, F]: a rule fires above the first and up to the second

@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 from orcaid_jax.core.devices import Devices, shared_by
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student, as_student
@@ -44,7 +44,7 @@ _PAPER_ACTION_LIMITS = {"Pendulum": 2, "InvertedPendulum": 3}
 def distill(
     key: PRNGKeyArray,
     env: Any,
-    teacher: Policy,
+    teacher: PolicyFn,
     student: Student | None = None,
     method: Method | None = None,
     *,

@@ -13,7 +13,7 @@ import jax
 import orcaid_jax as ox
 from orcaid_jax.cli import advice, inputs
 from orcaid_jax.cli.progress import progress_bar
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.explain.plot import plot_format
@@ -154,7 +154,7 @@ def chosen_student(oblique: ox.ObliqueTree, options: Namespace) -> Student:
     return dataclasses.replace(student, **limits)
 
 
-def publish(model: Model, out: str | None) -> Model:
+def publish(model: Policy, out: str | None) -> Policy:
     rules = ox.simplify(model) if isinstance(model, Tree) else finished(model)
     try:
         if out is not None:
@@ -164,7 +164,7 @@ def publish(model: Model, out: str | None) -> Model:
     return rules
 
 
-def _size(rules: Model) -> str:
+def _size(rules: Policy) -> str:
     count = (
         f" in {len(rules)} rule{'s' * (len(rules) != 1)}" if isinstance(rules, ox.RuleSet) else ""
     )

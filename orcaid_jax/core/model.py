@@ -19,7 +19,7 @@ def best_legal(scores: Float[Array, "*N A"], legal: Bool[Any, "*N A"]) -> Int[Ar
 
 
 @pytree
-class Model(ABC):
+class Policy(ABC):
     """A policy that knows its task."""
 
     spec: Spec = static(kw_only=True)
@@ -61,7 +61,7 @@ class HeldOutChoices(NamedTuple):
 
 
 @pytree
-class Fitted(Model):
+class Model(Policy):
     """What a student's fit returns. If the fit failed, it gives no action."""
 
     status: Int[Array, ""] = dataclasses.field(kw_only=True)

@@ -16,7 +16,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
 
-Policy = Callable[[Any], Any]
+PolicyFn = Callable[[Any], Any]
 
 _BLOCK_ROWS = 1024
 
@@ -56,7 +56,7 @@ class TracedPolicy:
 class HostPolicy:
     """A function that JAX cannot trace, such as one written in NumPy."""
 
-    function: Policy
+    function: PolicyFn
     spec: Spec
     role: str
 
@@ -74,7 +74,7 @@ class HostPolicy:
         return _as_values(np, action, obs, self.spec, self.role)
 
 
-def as_policy(function: Policy, spec: Spec, role: str) -> TracedPolicy | HostPolicy:
+def as_policy(function: PolicyFn, spec: Spec, role: str) -> TracedPolicy | HostPolicy:
     """Trace a callable as it is now, and check that its shapes suit the task."""
     if not callable(function):
         raise OrcaidError(

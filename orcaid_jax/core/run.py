@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import is_traced, pytree
 
 # A model keeps the teacher's return if it loses at most this share of it.
@@ -23,7 +23,7 @@ _NEGLIGIBLE_ERROR = 1e-4  # actions miss by 1% of half their range
 class Round(NamedTuple):
     """One model and how it did. These episodes chose the winner, so they flatter it."""
 
-    policy: Fitted
+    policy: Model
     played: Bool[Array, ""]  # False for the teacher's round, after an early finish, or if diverged
     replayed: Bool[Array, ""]  # it led, so its figures are from more episodes
     size: Int[Array, ""]
@@ -113,7 +113,7 @@ class Run:
             `policy` is the smallest model that keeps both, or else the best one found.
     """
 
-    policy: Fitted
+    policy: Model
     history: Round
     chosen: Int[Array, ""]
     teacher_return: Float[Array, ""]

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.core.spec import Spec
 
@@ -39,10 +39,10 @@ class Student(Protocol):
     def checked(self, spec: Spec) -> Self:
         """These settings, with defaults filled in and numbers cast. Raises on a bad one."""
 
-    def blank(self, spec: Spec) -> Fitted:
+    def blank(self, spec: Spec) -> Model:
         """The model that a first fit starts from."""
 
-    def fit(self, key: PRNGKeyArray, data: Dataset, start: Any, stage: Stage) -> Fitted:
+    def fit(self, key: PRNGKeyArray, data: Dataset, start: Any, stage: Stage) -> Model:
         """A model like `start`, which is its blank or an earlier fit."""
 
 

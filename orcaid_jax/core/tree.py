@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import T, pytree
 from orcaid_jax.core.spec import Spec
 
@@ -17,7 +17,7 @@ MAX_DEPTH = 8
 
 
 @pytree
-class Tree(Fitted):
+class Tree(Model):
     """A complete binary tree. Node n has children 2n + 1 and 2n + 2, and leaves come last.
 
     A state goes left if `weights @ state <= threshold`. A node that does not split has zero

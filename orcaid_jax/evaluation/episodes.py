@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure, raise_on
-from orcaid_jax.core.policy import Actor, Policy, act_on_rows
+from orcaid_jax.core.policy import Actor, PolicyFn, act_on_rows
 from orcaid_jax.core.pytree import T, is_traced
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.core.spec import Spec
@@ -43,9 +43,9 @@ class _Outcome(NamedTuple):
 def evaluate(
     key: PRNGKeyArray,
     env: Any,
-    policy: Policy,
+    policy: PolicyFn,
     *,
-    teacher: Policy | None = None,
+    teacher: PolicyFn | None = None,
     episodes: int = 100,
 ) -> Report:
     """Play `episodes` fresh episodes. With a teacher, play it from the same seeds, and compare.
@@ -166,7 +166,7 @@ def _summarise(
     )
 
 
-def check_fit(policy: Policy, env: Env) -> None:
+def check_fit(policy: PolicyFn, env: Env) -> None:
     """Refuse rules or a student made for other shapes, or whose fit failed."""
     spec = getattr(policy, "spec", None)
     if not isinstance(spec, Spec):

@@ -14,8 +14,8 @@ from jaxtyping import Float, PRNGKeyArray
 from orcaid_jax.core.atomic import check_writable, write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.model import Policy
+from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.run import Run
 from orcaid_jax.explain.recording import Recording, record
 from orcaid_jax.kernels.decimals import as_printed
@@ -40,11 +40,11 @@ class Page:
 
 
 def explore(
-    rules: Run | Model,
+    rules: Run | Policy,
     path: PathLike | None = None,
     *,
     env: Any = None,
-    teacher: Policy | None = None,
+    teacher: PolicyFn | None = None,
     episodes: int = 2,
     key: PRNGKeyArray | None = None,
 ) -> Page:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError, Status, raise_on
-from orcaid_jax.core.policy import Policy, act_on_rows
+from orcaid_jax.core.policy import PolicyFn, act_on_rows
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.envs import make
 from orcaid_jax.envs.rollout import rollout
@@ -29,7 +29,7 @@ class Recording(NamedTuple):
 
 
 def record(
-    key: PRNGKeyArray | None, env: Any, rules: RuleSet, teacher: Policy | None, episodes: int
+    key: PRNGKeyArray | None, env: Any, rules: RuleSet, teacher: PolicyFn | None, episodes: int
 ) -> list[Recording]:
     """Those of the rules, and then those of the teacher from the same seeds."""
     if env is None:

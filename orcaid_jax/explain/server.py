@@ -15,8 +15,8 @@ from pydantic import Field, TypeAdapter
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
-from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.model import Policy
+from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.envs import make
@@ -33,9 +33,9 @@ _STATE = TypeAdapter(list[Annotated[float, Field(ge=-1e9, le=1e9)]])
 
 
 def serve(
-    rules: Run | Model,
+    rules: Run | Policy,
     env: Any,
-    teacher: Policy | None = None,
+    teacher: PolicyFn | None = None,
     *,
     port: int = 0,
     episodes: int = 2,

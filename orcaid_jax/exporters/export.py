@@ -8,7 +8,7 @@ import jax
 from orcaid_jax.core.atomic import write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.exporters.to_c import as_c
 from orcaid_jax.exporters.to_latex import as_latex
@@ -27,7 +27,7 @@ _FORMATS: dict[str, Callable[[RuleSet], str | bytes]] = {
 }
 
 
-def export(rules: Run | Model, path: PathLike) -> None:
+def export(rules: Run | Policy, path: PathLike) -> None:
     """Write rules in the format that the suffix names: .py, .c, .onnx, .md or .tex."""
     plain = jax.device_get(simplify(rules))
     suffix = Path(path).suffix.lower()

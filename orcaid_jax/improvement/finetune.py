@@ -8,8 +8,8 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.model import Policy
+from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
@@ -52,8 +52,8 @@ class Tuned:
 def finetune(
     key: PRNGKeyArray,
     env: Any,
-    rules: Run | Model,
-    teacher: Policy | None = None,
+    rules: Run | Policy,
+    teacher: PolicyFn | None = None,
     *,
     max_error_rise: float | None = None,
     generations: int = 100,

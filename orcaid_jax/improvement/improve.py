@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
-from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.model import Policy
+from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, check_count
@@ -92,8 +92,8 @@ class Improvement:
 def improve(
     key: PRNGKeyArray,
     env: Any,
-    rules: Run | Model,
-    teacher: Policy,
+    rules: Run | Policy,
+    teacher: PolicyFn,
     *,
     which: int | Sequence[int] = 2,
     axes: int | Sequence[str] = 4,

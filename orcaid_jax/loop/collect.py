@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import Status, failure, first_failure
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import Actor, act_on_rows
 from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.spec import Spec
@@ -95,7 +95,7 @@ def collect(
     env: Env,
     teacher: Actor,
     teacher_states: Dataset,
-    models: Fitted,
+    models: Model,
     batching: Batching,
 ) -> Visit:
     """Play matches in turn, so that the simulator compiles once. Equal keys give equal starts."""
@@ -112,7 +112,7 @@ def collect(
 
 
 def _play(
-    key: PRNGKeyArray, match: Match, env: Env, teacher: Actor, model: Fitted, batching: Batching
+    key: PRNGKeyArray, match: Match, env: Env, teacher: Actor, model: Model, batching: Batching
 ) -> Visit:
     def wanted(carry: tuple[Array, Visit, Array]) -> Array:
         batch, visit, _ = carry

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.run import Round
 from orcaid_jax.kernels.moments import weighted_mean
@@ -21,12 +21,12 @@ def thinned(key: PRNGKeyArray, visit: Visit) -> Visit:
     return visit._replace(states=sample_of(key, visit.states, _ROWS), origins=visit.origins[:0])
 
 
-def action_error(policy: Fitted, states: Dataset) -> Float[Array, ""]:
+def action_error(policy: Model, states: Dataset) -> Float[Array, ""]:
     values = jnp.asarray(act_on_rows(policy, states.obs, states.weight > 0))
     return weighted_mean(policy.spec.action_error(values, states.target, states.obs), states.weight)
 
 
-def score(policy: Fitted, own: Visit, teacher: Visit) -> Round:
+def score(policy: Model, own: Visit, teacher: Visit) -> Round:
     """The loop fills in the rest: whether it played, and what it cost."""
     teacher_error, states = action_error(policy, teacher.states), teacher.states
     variance = jnp.float32(1)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import pytree, static, take
 from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
@@ -68,7 +68,7 @@ class Fipe(Dagger):
         number, history = evidence.number, evidence.history
         price = self.eta * jnp.abs(history.teacher_return[0])
 
-        def score(both: tuple[Fitted, Visit]) -> Float[Array, ""]:
+        def score(both: tuple[Model, Visit]) -> Float[Array, ""]:
             policy, heat = both
             return jax.lax.cond(
                 heat.batches > 0,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.pytree import pytree, select, static
 from orcaid_jax.core.run import Round
@@ -144,7 +144,7 @@ class Paper:
         return perturb(noise_key, seen.low + span * picked, self.noise * span, seen, spec)
 
 
-def _strays(policy: Fitted, states: Dataset) -> Bool[Array, "N"]:
+def _strays(policy: Model, states: Dataset) -> Bool[Array, "N"]:
     """Algorithm 2's filter. It compares a squared distance with a plain one, as the paper does."""
     values = jnp.asarray(act_on_rows(policy, states.obs, states.weight > 0))
     if policy.spec.discrete:

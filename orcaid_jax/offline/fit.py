@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from orcaid_jax.core.devices import Devices, shared_by
 from orcaid_jax.core.errors import OrcaidError, OrcaidWarning
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.pytree import is_traced
@@ -43,7 +43,7 @@ def fit(
     include: Sequence[str] = (),
     discrete: bool = False,
     devices: Devices | None = None,
-) -> Fitted:
+) -> Model:
     """Fit a student to arrays, which works under `jit` and `vmap`, or to a log.
 
     The result is the smallest model that the rows support, and keeps their rare behaviour. From a
@@ -99,11 +99,11 @@ def fit(
     blank = student.blank(_unnamed(spec))
     make_room()
 
-    def fitted(weight: Float[ArrayLike, "N"]) -> Fitted:
+    def fitted(weight: Float[ArrayLike, "N"]) -> Model:
         rows = replace(data, weight=jnp.float32(weight))
         return shared_by(devices, lambda: learn(key, rows, student, blank, plain))
 
-    def values(model: Fitted) -> Float[np.ndarray, "N A"]:
+    def values(model: Model) -> Float[np.ndarray, "N A"]:
         return np.asarray(act_on_rows(model, data.obs, data.weight > 0))
 
     model = fitted(data.weight)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import from_first_device
 from orcaid_jax.core.errors import Status, failure
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import put, select, stack, take
 from orcaid_jax.core.student import NoRules, Stage, Student
 from orcaid_jax.core.tree import Tree
@@ -27,7 +27,7 @@ _MUCH_EXPLAINED = 0.2
 
 
 @jax.jit(static_argnames="plain")
-def learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Fitted, plain: bool) -> Fitted:
+def learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Model, plain: bool) -> Model:
     """With `plain`, one fit of the student is all: no pruning of noise, and no rare rules."""
     spec = blank.spec
     finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()

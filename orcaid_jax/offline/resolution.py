@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree
 
@@ -25,7 +25,7 @@ def check_resolution(
     obs: Any,
     data: Dataset,
     spec: Spec,
-    model: Fitted,
+    model: Model,
     values: Callable[[], Float[np.ndarray, "N A"]],
 ) -> None:
     """`obs` has the features as they were given. `values` computes the model's on all rows."""

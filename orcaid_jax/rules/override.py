@@ -6,14 +6,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import pytree
 from orcaid_jax.rules.ruleset import RuleSet
 
 
 @pytree
-class Override(Model):
+class Override(Policy):
     """A policy that follows `rules` where one fires, and `teacher` elsewhere."""
 
     rules: RuleSet

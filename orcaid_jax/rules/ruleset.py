@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.kernels.moments import weighted_mean
 from orcaid_jax.rules.explanation import Explanation, explain
@@ -17,7 +17,7 @@ from orcaid_jax.rules.text import as_text
 
 
 @pytree
-class RuleSet(Model):
+class RuleSet(Policy):
     """A policy made of rules: if these linear conditions hold, act by this linear formula.
 
     Condition c holds where `weights[c] @ obs <= thresholds[c]`. A clause is a conjunction, and a

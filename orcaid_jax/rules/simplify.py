@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
-from orcaid_jax.core.model import Fitted, Model
+from orcaid_jax.core.model import Model, Policy
 from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
@@ -20,7 +20,7 @@ from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 
 
-def simplify(model: Run | Model) -> RuleSet:
+def simplify(model: Run | Policy) -> RuleSet:
     """The rules of a run or a fitted student, most visited first. No action changes.
 
     Raises:
@@ -68,12 +68,12 @@ def simplify(model: Run | Model) -> RuleSet:
     )
 
 
-def finished(result: Run | Model) -> Model:
+def finished(result: Run | Policy) -> Policy:
     """One concrete model whose fit did not fail."""
     model = result.policy if isinstance(result, Run) else result
-    if not isinstance(model, Model):
+    if not isinstance(model, Policy):
         raise OrcaidError(f"expected the result of distill or fit, not {type(result).__name__}")
-    if isinstance(model, Fitted):
+    if isinstance(model, Model):
         if is_traced(model):
             raise OrcaidError("simplify and save run on the host: call them outside jit and vmap")
         if model.status.ndim:

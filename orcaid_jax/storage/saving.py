@@ -3,8 +3,8 @@
 from orcaid_jax.core.atomic import write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.model import Policy
+from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.run import Run
 from orcaid_jax.rules.override import completed
@@ -16,7 +16,7 @@ from orcaid_jax.students.svm import Margins
 from orcaid_jax.teachers.adoption import adopt
 
 
-def save(rules: Run | Model, path: PathLike) -> None:
+def save(rules: Run | Policy, path: PathLike) -> None:
     """Write rules, a kNN or an SVM as JSON. An existing file is replaced whole or not at all."""
     model = finished(rules)
     if isinstance(model, Neighbours | Margins):
@@ -30,7 +30,7 @@ def save(rules: Run | Model, path: PathLike) -> None:
     write_bytes(path, content)
 
 
-def load(path: PathLike, *, teacher: Policy | None = None) -> Model:
+def load(path: PathLike, *, teacher: PolicyFn | None = None) -> Policy:
     """Read the `RuleSet` or the model that `save` wrote. Nothing in the file is run.
 
     An improved policy's file holds its rules alone. With its `teacher`, the policy comes back.

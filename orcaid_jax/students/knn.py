@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec
@@ -37,7 +37,7 @@ class Nearest(NamedTuple):
 
 
 @pytree
-class Neighbours(Fitted):
+class Neighbours(Model):
     """Stored states, of which the nearest vote. Those of zero weight are padding, and come last."""
 
     states: Float[Array, "F N"]

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import sharded
-from orcaid_jax.core.model import Fitted
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
@@ -33,7 +33,7 @@ class Contributions(NamedTuple):
 
 
 @pytree
-class Margins(Fitted):
+class Margins(Model):
     """One hyperplane for each action, in raw units about the mean training state."""
 
     weights: Float[Array, "A F"]

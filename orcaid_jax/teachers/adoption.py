@@ -15,8 +15,8 @@ from jaxtyping import ArrayLike, Int
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.layout import Layout
-from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Actor, Policy, as_policy
+from orcaid_jax.core.model import Policy
+from orcaid_jax.core.policy import Actor, PolicyFn, as_policy
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.doubts import warn_if_unscaled
@@ -26,7 +26,7 @@ from orcaid_jax.teachers.purity import Rows, check_repeats, eagerly, probe_rows,
 from orcaid_jax.teachers.teacher import Teacher
 
 
-def adopt(agent: Any, task: Env | Model, role: str) -> Actor:
+def adopt(agent: Any, task: Env | Policy, role: str) -> Actor:
     """`task` is the environment or, where there is none, a model that was made for it."""
     agent, spec, layout = loaded(agent), task.spec, task.layout if isinstance(task, Env) else None
     _check_kind(agent, spec, role)
@@ -35,7 +35,7 @@ def adopt(agent: Any, task: Env | Model, role: str) -> Actor:
         spec = spec if ignores_mask(agent, spec) else held_to_mask(spec)
         warn_if_held_to_mask(agent, spec, role)
         agent = Partial(functools.partial(_outputs, spec), agent, _inputs(agent, spec, layout))
-    elif callable(agent) and not isinstance(agent, Model):
+    elif callable(agent) and not isinstance(agent, Policy):
         held = held_to_mask(spec)
         rows = probe_rows(held, layout)
         agent = _of_one_row(agent, rows, held, layout, role)
@@ -44,7 +44,7 @@ def adopt(agent: Any, task: Env | Model, role: str) -> Actor:
     return as_policy(agent, spec, role)
 
 
-def _of_one_row(agent: Any, rows: Rows, spec: Spec, layout: Layout | None, role: str) -> Policy:
+def _of_one_row(agent: Any, rows: Rows, spec: Spec, layout: Layout | None, role: str) -> PolicyFn:
     """A user's function, which may want a dict, a key, or the legal actions apart."""
     key_name = _second_argument(agent, "key|rng", required=True)
     mask_name = _second_argument(agent, "legal|mask|avail", required=False) if spec.masked else None
@@ -72,7 +72,7 @@ def _of_one_row(agent: Any, rows: Rows, spec: Spec, layout: Layout | None, role:
 
 
 def _check_kind(agent: Any, spec: Spec, role: str) -> None:
-    discrete = agent.spec.discrete if isinstance(agent, Model) else None
+    discrete = agent.spec.discrete if isinstance(agent, Policy) else None
     discrete = agent.discrete if isinstance(agent, Teacher) else discrete
     if discrete not in (None, spec.discrete):
         own, tasks = ("discrete", "continuous") if discrete else ("continuous", "discrete")

@@ -10,8 +10,8 @@ import numpy as np
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidWarning
-from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Policy
+from orcaid_jax.core.model import Policy
+from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.teachers.loading import loaded
 from orcaid_jax.teachers.teacher import Teacher
@@ -33,7 +33,7 @@ def held_to_mask(spec: Spec) -> Spec:
     return replace(spec, masked=True, mask_ignored=False) if spec.mask_ignored else spec
 
 
-def legal_scores(function: Policy, spec: Spec, row: Any) -> Any:
+def legal_scores(function: PolicyFn, spec: Spec, row: Any) -> Any:
     """Its index as it is, or its scores with the illegal ones ruled out."""
     action, xp = function(row), jnp if isinstance(row, jax.Array) else np
     gives_scores = not isinstance(action, tuple) and np.shape(action)[-1:] == (len(spec.actions),)
@@ -60,7 +60,7 @@ def warn_if_held_to_mask(agent: Any, spec: Spec, role: str) -> None:
 
 
 def ignores_mask(agent: Any, spec: Spec) -> bool:
-    if isinstance(agent, Model):
+    if isinstance(agent, Policy):
         return agent.spec.free_choice and agent.spec.ends_with_flags
     if not isinstance(agent, Teacher):
         return False

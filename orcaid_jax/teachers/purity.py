@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.layout import Layout
-from orcaid_jax.core.policy import HostPolicy, Policy, TracedPolicy, as_policy
+from orcaid_jax.core.policy import HostPolicy, PolicyFn, TracedPolicy, as_policy
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.purity import same_traces
@@ -32,7 +32,7 @@ _ROUNDING = 1e-4  # of the largest action: threads and warm-started solvers diff
 Rows = Float[np.ndarray, "N F"]
 
 
-def pure_policy(function: Policy, rows: Rows, spec: Spec, role: str) -> TracedPolicy | HostPolicy:
+def pure_policy(function: PolicyFn, rows: Rows, spec: Spec, role: str) -> TracedPolicy | HostPolicy:
     """`as_policy`, for a user's function whose action depends on the observation alone."""
     with leaving_no_tracers(function) as before:
         has_effects, compared = check_repeats(function, rows, role)
@@ -73,7 +73,7 @@ def probe_rows(spec: Spec, layout: Layout | None) -> Rows:
     return rows.astype(np.float32)
 
 
-def check_repeats(function: Policy, rows: Rows, role: str) -> tuple[bool, bool]:
+def check_repeats(function: PolicyFn, rows: Rows, role: str) -> tuple[bool, bool]:
     """Ask for the same rows in other orders, and refuse a function whose answers change.
 
     Returns whether its calls have side effects, and whether there were answers to compare: one
@@ -114,7 +114,7 @@ def eagerly() -> Iterator[None]:
 class _Watched:
     """A host function, asked again now and then, in the real states that no probe can foresee."""
 
-    def __init__(self, function: Policy, role: str) -> None:
+    def __init__(self, function: PolicyFn, role: str) -> None:
         self._function, self._role = function, role
         self._calls, self._size = 0, 0.0
         self._earlier: tuple[np.ndarray, np.ndarray] | None = None
@@ -144,7 +144,7 @@ def _in_time(order: Iterable[int], seconds: float) -> Iterator[int]:
 
 
 def _answers(
-    function: Policy, array: Any, rows: Rows, order: Iterable[int]
+    function: PolicyFn, array: Any, rows: Rows, order: Iterable[int]
 ) -> Iterator[tuple[int, Any]]:
     """With their rows' numbers. One traced answer is enough."""
     for i in order:
@@ -158,7 +158,7 @@ def _answers(
             return
 
 
-def _traces_alike(function: Policy, row: Float[np.ndarray, "F"]) -> bool:
+def _traces_alike(function: PolicyFn, row: Float[np.ndarray, "F"]) -> bool:
     """If not, something that it stores or draws enters its computation, as a `Ref` does."""
     traces = []
     with contextlib.suppress(Exception):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.rules.minimise import contradicts
@@ -72,7 +72,7 @@ class Audit:
         return "\n".join([*lines, f"region: {self.region}"])
 
 
-def audit(rules: Run | Model, *, timeout: float = TIMEOUT) -> Audit:
+def audit(rules: Run | Policy, *, timeout: float = TIMEOUT) -> Audit:
     """Look for dead rules, gaps and overlaps among all inputs, also beyond the task's bounds.
 
     Args:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import NO_ACTION, Model
+from orcaid_jax.core.model import NO_ACTION, Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.text import assignments, decision
@@ -66,7 +66,7 @@ class _Claim(NamedTuple):
 
 
 def check(
-    rules: Run | Model,
+    rules: Run | Policy,
     claim: str,
     *,
     given: str | Sequence[str] = (),

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.kernels.decimals import as_printed
@@ -35,7 +35,7 @@ class Cell(NamedTuple):
 
 
 class Geometry:
-    def __init__(self, rules: Run | Model, timeout: float) -> None:
+    def __init__(self, rules: Run | Policy, timeout: float) -> None:
         self.rules: RuleSet = simplify(rules)
         self.spec, numbers = self.rules.spec, jax.device_get(self.rules)
         self.conditions = as_printed(np.column_stack([-numbers.weights, numbers.thresholds]))

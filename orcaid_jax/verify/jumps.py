@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side
 from orcaid_jax.verify.ranges import continuous, covering
@@ -45,7 +45,7 @@ class _Side(NamedTuple):
 
 
 def largest_jumps(
-    rules: Run | Model,
+    rules: Run | Policy,
     low: Side = None,
     high: Side = None,
     *,

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.text import assignments
@@ -20,7 +20,7 @@ from orcaid_jax.verify.solver import Unknown
 
 
 def action_range(
-    rules: Run | Model,
+    rules: Run | Policy,
     low: Side = None,
     high: Side = None,
     *,
@@ -75,7 +75,7 @@ def _highest(
 
 
 def possible_actions(
-    rules: Run | Model,
+    rules: Run | Policy,
     low: Side = None,
     high: Side = None,
     *,
@@ -94,7 +94,7 @@ def possible_actions(
     ]
 
 
-def continuous(rules: Run | Model, timeout: float) -> Geometry:
+def continuous(rules: Run | Policy, timeout: float) -> Geometry:
     geometry = Geometry(rules, timeout)
     if geometry.spec.discrete:
         raise OrcaidError("these rules have discrete actions; ask for their possible_actions")

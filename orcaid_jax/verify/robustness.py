@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.kernels.decimals import as_printed
@@ -32,7 +32,7 @@ class Radius(NamedTuple):
 
 
 def radius(
-    rules: Run | Model,
+    rules: Run | Policy,
     obs: Float[ArrayLike, "F"],
     *,
     tolerance: float | None = None,

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.minimise import natural_units
@@ -108,7 +108,7 @@ class Scope:
 
 
 def covered_region(
-    rules: Run | Model, low: Side = None, high: Side = None, *, given: str | Sequence[str] = ()
+    rules: Run | Policy, low: Side = None, high: Side = None, *, given: str | Sequence[str] = ()
 ) -> Coverage:
     """The region that `action_range`, `possible_actions` and `largest_jumps` cover in float32."""
     return Scope(Geometry(rules, TIMEOUT), low, high, given).attempts()[-1].coverage

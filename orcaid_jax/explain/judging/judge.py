@@ -10,7 +10,7 @@ from jaxtyping import Int
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.model import Model
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.explain.judging.answers import Answer, Question, keep, kept
@@ -85,8 +85,8 @@ class Judgement:
 
 
 def judge(
-    first: Run | Model | str,
-    second: Run | Model | str,
+    first: Run | Policy | str,
+    second: Run | Policy | str,
     *,
     task: str,
     endpoint: str,
