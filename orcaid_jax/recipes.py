@@ -7,16 +7,18 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.devices import Devices, shared_by
-from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.method import Method
 from orcaid_jax.core.policy import PolicyFn
+from orcaid_jax.core.progress import Progress
 from orcaid_jax.core.run import Run
-from orcaid_jax.core.settings import as_key
-from orcaid_jax.core.student import Student, as_student
+from orcaid_jax.core.settings import as_key, as_settings
+from orcaid_jax.core.student import Student
 from orcaid_jax.envs import Env, make
 from orcaid_jax.envs.failures import reported_callbacks
-from orcaid_jax.loop.distiller import Problem, Progress, run_loop
-from orcaid_jax.loop.method import Method
+from orcaid_jax.loop.collect import Batching
+from orcaid_jax.loop.distiller import Distiller
+from orcaid_jax.loop.running import Callback, run_loop
 from orcaid_jax.methods.fipe import Fipe
 from orcaid_jax.methods.orcaid import Orcaid
 from orcaid_jax.methods.paper import Paper
@@ -41,6 +43,28 @@ _PAPER_SETTINGS = {
 _PAPER_ACTION_LIMITS = {"Pendulum": 2, "InvertedPendulum": 3}
 
 
+def distiller(
+    env: Any, teacher: PolicyFn, student: Student | None = None, method: Method | None = None
+) -> Distiller:
+    """The distillation loop, as the pure functions `init`, `step` and `result`.
+
+    With a JAX environment and teacher they work under `jit`, `vmap` and `scan`. Otherwise call
+    them from Python: `host_reason` then says why.
+
+    Args:
+        env: An environment, or anything that `ox.envs.make` takes.
+        teacher: Any function from one observation [F] to one action [A] or to the scores of
+            discrete actions, a brax inference function, or a Stable-Baselines3 model.
+        student: What to fit. By default, that of `default_recipe`.
+        method: How to gather data and choose among models. By default, that of `default_recipe`.
+    """
+    teacher = loaded(teacher)
+    env = task_for(make(env), teacher)
+    student, method = recipe(env, student, method)
+    student, method = student.checked(env.spec), method.checked(env.spec)
+    return Distiller(env, adopt(teacher, env, "teacher"), student, method)
+
+
 def distill(
     key: PRNGKeyArray,
     env: Any,
@@ -51,37 +75,35 @@ def distill(
     devices: Devices | None = None,
     checkpoint: PathLike | None = None,
     progress: Progress | None = None,
+    callback: Callback | None = None,
 ) -> Run:
     """Fit a student to a teacher, by playing both in an environment.
 
-    With a gymnax, brax or SMAX environment and a JAX teacher this is one compiled scan, which
-    works under `jit` and `vmap`. Otherwise a Python loop drives the same compiled update.
+    This is the `init` of a `distiller`, one compiled scan of its steps, and its `result`. It works
+    under `jit` and `vmap`. Where a part runs on the host, Python drives the same steps.
 
     Args:
-        key: Picks all that is random.
+        key: PRNG key.
         env: An environment, or anything that `ox.envs.make` takes.
-        teacher: Any function from one observation to one action or to the scores of discrete
-            actions, a brax inference function, or a Stable-Baselines3 model.
+        teacher: As for `distiller`.
         student: What to fit. By default, that of `default_recipe`.
         method: How to gather data and choose among models. By default, that of `default_recipe`.
         devices: Share the episodes and rows among these, such as `jax.devices()`.
         checkpoint: A folder that keeps the latest round. The same call then goes on from there.
         progress: Called with (rounds done, rounds in all). With this or a checkpoint, Python drives
             the rounds.
+        callback: Called after each round with the metrics of `Distiller.step`, also under `jit`.
 
     Raises:
         Interrupted: On Ctrl-C while Python drives the rounds. Its `run` has the best model so far.
     """
     key, teacher = as_key(key), loaded(teacher)
-    env = task_for(make(env), teacher)
-    student, method = recipe(env, student, method)
-    student, method = student.checked(env.spec), method.checked(env.spec)
-    problem = Problem(key, env, adopt(teacher, env, "teacher"), student, method)
-    warn_if_drifted = env.watch()
+    loop = distiller(env, teacher, student, method)
+    warn_if_drifted = loop.env.watch()
     with reported_callbacks():
-        run = shared_by(devices, lambda: run_loop(problem, progress, checkpoint))
+        run = shared_by(devices, lambda: run_loop(loop, key, callback, progress, checkpoint))
     warn_if_drifted()
-    batching = problem.batching
+    batching = Batching.of(loop.env, loop.method)
     warn_if_far_below(teacher, run.teacher_return, batching.episodes * batching.sets)
     return run
 
@@ -125,7 +147,7 @@ def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
 def recipe(env: Env, student: Student | None, method: Method | None) -> tuple[Student, Method]:
     """Those that the user gave, or else the defaults."""
     usual_student, usual_method = default_recipe(env)
-    method = usual_method if method is None else method
-    if isinstance(method, type) or not hasattr(method, "plan"):
-        raise OrcaidError(f"the method must be an object such as ox.Orcaid(), not {method!r}")
-    return as_student(usual_student if student is None else student), method
+    return (
+        as_settings(usual_student if student is None else student, Student, "ObliqueTree"),
+        as_settings(usual_method if method is None else method, Method, "Orcaid"),
+    )

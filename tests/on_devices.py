@@ -11,8 +11,6 @@ import numpy as np
 
 import orcaid_jax as ox
 from orcaid_jax.core.devices import shared_by
-from orcaid_jax.loop.distiller import Problem, scanned
-from orcaid_jax.teachers.adoption import adopt
 
 # No count below divides by 4.
 STUDENT = ox.ObliqueTree(max_size=30, max_depth=2, refine_steps=20)
@@ -30,10 +28,8 @@ def results(devices, checkpoint):
     others = ox.Knn(), ox.Svm(steps=5), ox.AxisTree(max_depth=2)
     if devices:  # only that they can be laid out: compiling each would take minutes
         for student in others:
-            problem = Problem(
-                keys[0], env, adopt(teacher, env, ""), student.checked(env.spec), small
-            )
-            shared_by(devices, lambda problem=problem: scanned.lower(problem) and None)
+            program = jax.jit(lambda key, own=student: ox.distill(key, env, teacher, own, small))
+            shared_by(devices, lambda program=program: program.lower(keys[0]) and None)
 
     options["checkpoint"] = checkpoint
     runs = ox.sweep(keys, env, teacher, STUDENT, METHOD, **options)
@@ -42,7 +38,7 @@ def results(devices, checkpoint):
         "fits": [jax.vmap(fit)(obs)[:, 0] - actions for fit in fits],
         "sweep_returns": runs.history.mean_return,
         "sweep_planes": runs.policy.weights,
-        "returns": run.history.mean_return,
+        "returns": run.history.teacher_return,
         "errors": run.history.error_on_teacher_states,
         "steps": run.history.steps,
     }

@@ -147,6 +147,12 @@ def act(policy, obs):
 _act = jax.jit(lambda policy, obs: jax.vmap(policy)(obs))
 
 
+def scan_lengths(jaxpr, name):
+    """Of the outermost scans in the jitted function of that name."""
+    (program,) = (e.params["jaxpr"] for e in jaxpr.eqns if e.params.get("name") == name)
+    return [e.params["length"] for e in program.eqns if e.primitive.name == "scan"]
+
+
 @contextlib.contextmanager
 def compilations():
     """Collects an entry for each program that XLA compiles."""

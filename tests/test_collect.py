@@ -1,4 +1,4 @@
-"""Which states of a match reach the data, on the device and on the host."""
+"""Which states of the episodes reach the data, on the device and on the host."""
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.policy import HostPolicy, as_policy
 from orcaid_jax.core.pytree import pytree, stack, take
-from orcaid_jax.loop.collect import Batching, Match, collect
+from orcaid_jax.loop.collect import Batching, collect, joined
 
 
 @pytree
@@ -32,20 +32,22 @@ class Clock(Env):
 def test_every_scored_episode_is_sampled_evenly(host):
     env = Clock(spec_of(2, 1), 30, None, None)
     teacher = (HostPolicy if host else as_policy)(lambda obs: obs[1], env.spec, "teacher")
-    models = stack([ox.ObliqueTree(max_depth=0).blank(env.spec)] * 2)
-    match = Match(*(jnp.array([x]) for x in (1, 0.0, 8, False)))
+    models = stack([ox.ObliqueTree(max_depth=0).init(env.spec)] * 2)
+    request = joined([ox.RolloutRequest(round=1, batches=8)])
     batching = Batching(episodes=8, most_scored=8, sets=1, steps=0, states=600)
     keys = jax.random.split(jax.random.key(0), 1)
-    visit = take(
-        collect(keys, match, env, teacher, Dataset.empty(1, env.spec), models, batching), 0
+    rollouts = take(
+        collect(keys, request, env, teacher, Dataset.empty(1, env.spec), models, batching), 0
     )
 
-    lengths, (length, time) = visit.returns.ravel(), np.asarray(visit.states.obs).T
-    assert visit.states.count == 600 < visit.steps / 2
-    assert len(np.unique(visit.states.obs, axis=0)) == 600
-    np.testing.assert_array_equal(lengths[visit.origins], length)
-    np.testing.assert_array_equal(visit.states.target[:, 0], time)
-    rows = np.bincount(visit.origins, minlength=64)
+    lengths, (length, time) = rollouts.returns.ravel(), np.asarray(rollouts.states.obs).T
+    assert rollouts.states.count == 600 < rollouts.steps / 2
+    assert len(np.unique(rollouts.states.obs, axis=0)) == 600
+    np.testing.assert_array_equal(lengths[rollouts.origins], length)
+    np.testing.assert_array_equal(rollouts.states.target[:, 0], time)
+    rows = np.bincount(rollouts.origins, minlength=64)
     assert rows.all()
-    assert stats.chisquare(rows, 600 * np.float64(np.ceil(lengths)) / int(visit.steps)).pvalue > 0.5
+    assert (
+        stats.chisquare(rows, 600 * np.float64(np.ceil(lengths)) / int(rollouts.steps)).pvalue > 0.5
+    )
     assert np.mean(time / np.ceil(length)) == pytest.approx(0.475, abs=0.03)

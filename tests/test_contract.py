@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from doors import ILLEGAL_FINE, PAY, doors, pay
-from support import Drift, act, compilations, two_lines
+from support import Drift, act, compilations, scan_lengths, two_lines
 
 import orcaid_jax as ox
 
@@ -91,7 +91,7 @@ def test_each_is_one_scan_without_callbacks(method):
 
     jaxpr = jax.make_jaxpr(distill)(KEY)
     assert "callback" not in str(jaxpr)
-    assert [e.primitive.name for e in jaxpr.eqns[-1].params["jaxpr"].eqns].count("scan") == 1
+    assert scan_lengths(jaxpr, "_all_rounds") == [3]
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def test_sweeps_and_sharded_runs_match_one_device(alone, processes, tmp_path):
         assert np.sum(np.abs(shared["fits"] - alone["fits"]).max(axis=1) < 1e-5) >= 1
         assert shared["steps"][0] == alone["steps"][0]
         np.testing.assert_allclose(shared["returns"][0], alone["returns"][0], rtol=1e-5)
-        np.testing.assert_allclose(shared["errors"][1], alone["errors"][1], rtol=0.05)
+        np.testing.assert_allclose(shared["errors"][0], alone["errors"][0], rtol=0.05)
 
 
 def test_devices_are_a_list():

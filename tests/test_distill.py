@@ -7,7 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.metrics import r2_score
-from support import HIGH, LOW, Drift, DriftParams, act, awkward, compilations, two_lines
+from support import (
+    HIGH,
+    LOW,
+    Drift,
+    DriftParams,
+    act,
+    awkward,
+    compilations,
+    scan_lengths,
+    two_lines,
+)
 
 import orcaid_jax as ox
 
@@ -62,7 +72,7 @@ def test_without_a_budget_the_curve_is_kept_and_the_smallest_faithful_model_wins
     curve = run.curve
     assert (np.diff(curve.size) > 0).all()
     assert curve.size[0] < run.policy.size == curve.size[curve.fidelity > 0.99][0]
-    assert run.keeps_return and run.keeps_fidelity and run.history.replayed[run.chosen]
+    assert run.keeps_return and run.keeps_fidelity and run.history.reevaluated[run.chosen]
 
     obs = awkward(np.random.default_rng(0).uniform(-1, 1, (5000, 2)))
     wanted = jax.vmap(teacher)(obs)
@@ -94,9 +104,7 @@ def test_new_keys_settings_weights_and_parameters_compile_nothing():
 def test_the_program_is_one_scan_without_callbacks():
     jaxpr = jax.make_jaxpr(lambda key: distill(two_lines(LINE, LINE), key=key))(KEY)
     assert "callback" not in str(jaxpr)
-    program = jaxpr.eqns[-1].params["jaxpr"]
-    rounds = [e.params["length"] for e in program.eqns if e.primitive.name == "scan"]
-    assert rounds == [1 + 6 + 5]  # the teacher, the models and the replays
+    assert scan_lengths(jaxpr, "_all_rounds") == [6]
 
 
 @pytest.mark.slow

@@ -12,7 +12,6 @@ import orcaid_jax as ox
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.policy import HostPolicy, as_policy
 from orcaid_jax.core.pytree import pytree
-from orcaid_jax.core.student import NoRules
 from orcaid_jax.envs.rollout import rollout
 
 KEY = jax.random.key(0)
@@ -44,19 +43,16 @@ def teacher(obs):
 
 
 @pytree
-class Scripted(NoRules):
+class Scripted(ox.Student):
     """Its fits have these gains in turn. Each keeps its largest row of data, as a threshold."""
 
     gains: jax.Array
 
-    def checked(self, spec):
-        return self
-
-    def blank(self, spec):
+    def init(self, spec):
         return tree_of(spec, region=[0, 0])
 
-    def fit(self, key, data, start, stage):
-        gains = jnp.full_like(start.gains, self.gains[stage.turn])
+    def fit(self, key, data, start, request):
+        gains = jnp.full_like(start.gains, self.gains[request.round])
         return replace(start, gains=gains, thresholds=jnp.abs(data.obs).max()[None])
 
 
@@ -82,13 +78,13 @@ def test_a_model_that_diverges_only_loses(method, host):
 
     for gains in (WILD, EXACT, WILD), (EXACT, WILD, ROUGH), (WILD, WILD, ROUGH):
         run, wild = distill(*gains), np.equal(gains, WILD)
-        assert (run.status, run.chosen) == (0, 1 + np.argmin(gains))
+        assert (run.status, run.chosen) == (0, np.argmin(gains))
         assert run.keeps_return == (EXACT in gains) and run.keeps_fidelity
-        assert run.history.diverged[1:].tolist() == wild.tolist()
-        assert run.learning_curve.round.tolist() == (1 + np.flatnonzero(~wild)).tolist()
+        assert run.history.diverged.tolist() == wild.tolist()
+        assert run.learning_curve.round.tolist() == np.flatnonzero(~wild).tolist()
         assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(run))
         assert run.history.policy.thresholds.max() < 2.5, "garbage reached the data"
-        assert run.history.rows[3] > run.history.rows[1] > 0
+        assert run.history.rows[2] > run.history.rows[0] > 0
 
     with pytest.raises(ox.OrcaidError, match="every model drove the simulator to a NaN"):
         ox.simplify(distill(WILD, WILD, WILD))

@@ -63,7 +63,7 @@ def test_fidelity_is_on_clipped_actions_scaled_to_the_unit_range():
 def test_rules_whose_features_come_in_another_order_are_refused():
     spec = ox.envs.make(PENDULUM, feature_names=["theta_dot", "sin_theta", "cos_theta"]).spec
     with pytest.raises(ox.OrcaidError, match="order of features"):
-        ox.evaluate(KEY, PENDULUM, ox.ObliqueTree().blank(spec))
+        ox.evaluate(KEY, PENDULUM, ox.ObliqueTree().init(spec))
 
 
 def test_evaluation_works_under_vmap():

@@ -7,73 +7,68 @@ import pytest
 from support import choice_spec, spec_of, tree_of
 
 import orcaid_jax as ox
-from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.run import Round
-from orcaid_jax.loop import distiller as loop
-from orcaid_jax.loop.collect import Visit
-from orcaid_jax.loop.method import Evidence
+from orcaid_jax import Dataset, RolloutBatch, Round, RoundInfo
+from orcaid_jax.loop.distiller import state_shapes
+from orcaid_jax.loop.selection import selected
 from orcaid_jax.methods import aggregation
 from orcaid_jax.methods.fipe import compete
 
+KEY = jax.random.key(0)
 SPEC = spec_of(2, 1, (-2, 2))
 STUDENT = ox.ObliqueTree(max_depth=3).checked(SPEC)
 PAPER = ox.Paper(steps=1000, clusters=2, samples=400, noise=0.01, retries=2).checked(SPEC)
 BLANK = Round(*[None] * len(Round._fields))
-UNSEEN = Visit(*[None] * len(Visit._fields))
+UNSEEN = RolloutBatch(*[None] * len(RolloutBatch._fields))
 RNG = np.random.default_rng(0)
 # A crowded spot with the flag off, and a rare one with it on.
 OBS = np.float32(np.repeat([[0, 0], [100, 1]], [950, 50], axis=0))
 OBS[:, 0] += RNG.normal(size=1000) * 0.1
-plan = jax.jit(lambda memory, evidence: PAPER.plan(jax.random.key(0), memory, evidence, STUDENT))
+update = jax.jit(lambda memory, info: PAPER.update(KEY, memory, info, STUDENT))
 
 
-def paper_lessons(script):
+def paper_plans(script):
     """The student always acts 0. Each entry is its return, and the rare spot's teacher action."""
-    blank = STUDENT.blank(SPEC)
-    memory, data, lessons = PAPER.start(SPEC), Dataset.empty(PAPER.capacity(STUDENT), SPEC), []
-    for number, (mean_return, rare_action) in enumerate([(0, 0), *script]):
-        played = BLANK._replace(
-            policy=blank,
-            played=np.bool_(number and mean_return > -np.inf),
-            mean_return=np.float32(mean_return),
-        )
+    returns = jnp.float32([mean_return for mean_return, _ in script])
+    blanks = jax.tree.map(lambda x: jnp.stack([x] * len(script)), STUDENT.init(SPEC))
+    history = BLANK._replace(policy=blanks, played=returns > -np.inf, mean_return=returns)
+    memory, data, plans = None, Dataset.empty(PAPER.capacity(STUDENT), SPEC), []
+    for number, (_, rare_action) in enumerate([(0, 0), *script]):
         states = Dataset(OBS, OBS[:, 1:] * np.float32(rare_action), np.ones(1000, np.float32))
-        evidence = Evidence(
-            np.int32(number), played, UNSEEN._replace(states=states), None, data, None, None
+        info = RoundInfo(
+            np.int32(number), UNSEEN._replace(states=states), data, history, None, None
         )
-        memory, lesson = plan(memory, evidence)
-        data = lesson.data.append(lesson.queries)
-        lessons.append((lesson, int(data.count)))
-    return lessons, int(PAPER.choose(memory, None, STUDENT))
+        memory, plan = update(memory, info) if number else PAPER.init(KEY, info, STUDENT)
+        data = plan.data.append(plan.queries)
+        plans.append((plan, int(data.count)))
+    return plans, int(PAPER.select(memory, None, STUDENT))
 
 
 def test_algorithm_2_keeps_reverts_and_deepens():
     # The filter's bound is half the range, 2, on a squared distance: 1.5 passes and 1.4 does not.
     script = [(10, 1.5), (12, 1.5), (11, 1.5), (5, 1.4), (6, 2), (6, 2), (7, 2)]
-    lessons, winner = paper_lessons(script)
-    summary = [(int(x.stage.depth), rows, int(x.start)) for x, rows in lessons]
+    plans, winner = paper_plans(script)
+    summary = [(int(x.request.stage), rows, x.start) for x, rows in plans]
     assert summary[:-1] == [
-        (1, 400, 0),
-        (1, 500, 1),  # strays, so retry
-        (1, 600, 2),  # better: keep, and retry again
-        (2, 500, 2),  # worse: back to the last model and its data, one level deeper
-        (3, 500, 4),  # a new depth is kept whatever its return; nothing strays
-        (3, 600, 5),
-        (3, 700, 6),  # an equal return is kept
+        (1, 400, None),
+        (1, 500, 0),  # strays, so retry
+        (1, 600, 1),  # better: keep, and retry again
+        (2, 500, 1),  # worse: back to the last model and its data, one level deeper
+        (3, 500, 3),  # a new depth is kept whatever its return; nothing strays
+        (3, 600, 4),
+        (3, 700, 5),  # an equal return is kept
     ]
-    assert [bool(lesson.finished) for lesson, _ in lessons] == [False] * 7 + [True]
-    assert all(lesson.stage.keep == lesson.stage.depth - 1 for lesson, _ in lessons[:-1])
-    assert winner == 7
+    assert [bool(plan.finished) for plan, _ in plans] == [False] * 7 + [True]
+    assert winner == 6
 
 
 def test_algorithm_2_learns_from_a_model_that_diverged_and_never_returns_it():
-    lessons, winner = paper_lessons([(-np.inf, 2), (3, 2), (-np.inf, 2), (-np.inf, 0)])
-    assert [rows for _, rows in lessons] == [400, 500, 600, 500, 500]
-    assert winner == 2
+    plans, winner = paper_plans([(-np.inf, 2), (3, 2), (-np.inf, 2), (-np.inf, 0)])
+    assert [rows for _, rows in plans] == [400, 500, 600, 500, 500]
+    assert winner == 1
 
 
 def test_resampling_evens_out_crowding_and_leaves_binary_features_alone():
-    (first, _), (retry, _) = paper_lessons([(0, 2)])[0]
+    (first, _), (retry, _) = paper_plans([(0, 2)])[0]
     position, flag = np.asarray(first.queries.obs).T
     assert set(flag) == {0, 1}
     assert flag.mean() == pytest.approx(0.5, abs=0.08)
@@ -104,38 +99,47 @@ def test_the_default_recipe_chooses(max_size, teacher_return, winner):
         error_on_own_states=errors,
         fidelity=1 - errors,
     )
-    assert ox.Orcaid().choose(None, history, ox.ObliqueTree(max_size=max_size)) == winner
+    assert ox.Orcaid().select(None, history, ox.ObliqueTree(max_size=max_size)) == winner
 
 
-def test_when_every_replay_fails_a_model_that_keeps_the_return_still_wins():
+def test_when_every_reevaluation_fails_a_model_that_keeps_the_return_still_wins():
     sizes = jnp.array([0, 90, 80, 50, 40, 30, 20, 10])
-    blanks = jax.tree.map(lambda x: jnp.stack([x] * 8), STUDENT.blank(SPEC))
+    blanks = jax.tree.map(lambda x: jnp.stack([x] * 8), STUDENT.init(SPEC))
     failed, ones = (sizes > 0) & (sizes <= 50), jnp.ones(8)
     figures = sizes, 100.0 - 9 * failed, 100 * ones, *[ones] * 8, 0 * ones
     history = Round(blanks, sizes > 0, failed, *figures)
     env = ox.envs.make("gymnax:Pendulum-v1")
-    state = loop._start(loop.Problem(jax.random.key(0), env, None, STUDENT, ox.Orcaid(steps=8)))
-    run = loop._conclude(STUDENT, ox.Orcaid(), state._replace(history=history))
+    loop = ox.distiller(env, lambda obs: 0.0, STUDENT, ox.Orcaid(steps=8))
+    state = jax.tree.map(jnp.zeros_like, state_shapes(loop, KEY))
+    run = selected(STUDENT, ox.Orcaid(), state._replace(history=history))
     assert (sizes[run.chosen], run.keeps_return) == (80, True)
 
 
-def test_the_teachers_states_stay_while_old_and_lost_ones_of_students_go():
+def test_the_teachers_states_stay_while_old_and_far_ones_of_students_go():
     def visited(values):
         """The first feature says whose state this is."""
         obs = np.float32(np.column_stack([values, np.zeros(40)]))
         return Dataset(obs, obs[:, :1], np.ones(40, np.float32))
 
     teachers = visited(np.linspace(-100, 0, 40))
-    habitat = aggregation.Habitat.of(teachers, SPEC)
-    data = Dataset.empty(aggregation.capacity(40), SPEC)
-    for states in [teachers, *(visited([number, 51] * 20) for number in range(1, 13))]:
-        states = habitat.without_lost(states, False)
-        data, queries = aggregation.aggregate(jax.random.key(0), data, states, habitat, 0, SPEC)
-        data = data.append(queries)
+    method, blanks = (
+        ox.Orcaid(steps=40, noise=0),
+        jax.tree.map(lambda x: x[None], STUDENT.init(SPEC)),
+    )
+    history = BLANK._replace(policy=blanks, size=jnp.ones(1))
+    usual, data = None, Dataset.empty(method.capacity(STUDENT), SPEC)
+    for number in range(13):
+        states = visited([number, 51] * 20) if number else teachers
+        rollouts = UNSEEN._replace(states=states, ended_early=False)
+        info = RoundInfo(jnp.int32(number), rollouts, data, history, None, None)
+        usual, plan = (
+            method.update(KEY, usual, info, STUDENT) if number else method.init(KEY, info, STUDENT)
+        )
+        data = plan.data.append(plan.queries)
     assert data.count == len(data.weight)
     np.testing.assert_array_equal(data.obs[:40], teachers.obs)
     assert data.obs[40:, 0].tolist() == np.repeat(np.arange(5, 13), 10).tolist()
-    falling = habitat.without_lost(visited([9, 11] * 20), True)
+    falling = usual.in_distribution(visited([9, 11] * 20), True)
     assert falling.weight.tolist() == [1, 0] * 20
 
 
@@ -155,6 +159,8 @@ def test_states_are_drawn_from_the_episodes_that_fell_short_however_brief():
 
 
 def test_the_competition_on_a_worked_case():
+    """Here 0 is an empty place."""
+
     def after(ranking, newcomer, scores):
         by_round = np.full(9, -np.inf, np.float32)
         by_round[list(scores)] = list(scores.values())
@@ -175,43 +181,39 @@ def test_the_competition_on_a_worked_case():
 
 
 def fipe_round(eta, returns):
-    """Model 1 is kept, and always agrees with the teacher. The new model 2 does half the time."""
+    """Model 0 is kept, and always agrees with the teacher. The new model 1 does half the time."""
     spec, student = choice_spec(1, 2), ox.AxisTree(max_depth=1)
     method = ox.Fipe(rounds=2, samples=8, eta=eta, library=3).checked(spec)
-    trees = [tree_of(spec, weights=[[w]], region=[0, 1], offsets=np.eye(2)) for w in (0, 1, 0)]
+    trees = [tree_of(spec, weights=[[w]], region=[0, 1], offsets=np.eye(2)) for w in (1, 0)]
     trees = jax.tree.map(lambda *parts: jnp.stack(parts), *trees)
     obs = jnp.float32([[-2], [-1], [1], [2]])
-    states = Dataset(obs, jnp.hstack([-obs, obs]), jnp.ones(4))
-    matches = UNSEEN._replace(
-        states=jax.tree.map(lambda x: jnp.stack([x] * 3), states),
-        returns=jnp.float32([0, *returns]).reshape(3, 1, 1),
-        batches=jnp.array([0, 1, 1]),
+    states = Dataset(obs, jnp.float32(jnp.hstack([obs < 0, obs > 0])), jnp.ones(4))
+    extra = UNSEEN._replace(
+        states=jax.tree.map(lambda x: jnp.stack([x] * 2), states),
+        returns=jnp.float32(returns).reshape(2, 1, 1),
+        batches=jnp.array([1, 1]),
     )
-    history = BLANK._replace(
-        policy=trees,
-        played=jnp.arange(3) > 0,
-        teacher_return=jnp.full(3, -10),
-        rows=jnp.array([0, 4, 8]),
-    )
+    history = BLANK._replace(policy=trees, played=jnp.ones(2, bool), rows=jnp.array([4, 8]))
     data = Dataset.empty(8, spec).append(states).append(states)
-    this = BLANK._replace(policy=student.blank(spec))
-    memory = method.start(spec)._replace(kept=jnp.int32(1), ranking=jnp.array([1, 0, 0]))
-    evidence = Evidence(jnp.int32(2), this, None, matches, data, history, None)
-    memory, lesson = method.plan(jax.random.key(0), memory, evidence, student)
-    return int(lesson.start), int(lesson.data.count), memory.ranking.tolist()
+    teacher = UNSEEN._replace(returns=jnp.float32([[-10]]), batches=1)
+    info = RoundInfo(jnp.int32(2), UNSEEN, data, history, teacher, extra)
+    memory, _ = method.init(KEY, info, student)
+    memory = memory._replace(kept=jnp.int32(0), ranking=memory.ranking.at[0].set(0))
+    memory, plan = method.update(KEY, memory, info, student)
+    return int(plan.start), int(plan.data.count), memory.ranking.tolist()
 
 
 def test_fipe_keeps_a_model_and_its_data_only_if_the_penalised_return_gains():
     # Disagreeing half the time costs 5 times eta here.
-    assert fipe_round(1, [-20, -14.9]) == (2, 8, [2, 1, 0])
-    assert fipe_round(1, [-20, -15.1]) == (1, 4, [1, 0, 0])
-    assert fipe_round(0.5, [-20, -15.1]) == (2, 8, [2, 1, 0])
-    assert fipe_round(0, [-20, -20]) == (1, 4, [1, 0, 0])
+    assert fipe_round(1, [-20, -14.9]) == (1, 8, [1, 0, -1])
+    assert fipe_round(1, [-20, -15.1]) == (0, 4, [0, -1, -1])
+    assert fipe_round(0.5, [-20, -15.1]) == (1, 8, [1, 0, -1])
+    assert fipe_round(0, [-20, -20]) == (0, 4, [0, -1, -1])
 
 
 def test_beta_decays_and_viper_weighs_by_the_gap_between_legal_actions():
     def betas(method):
-        return [method.matches(None, jnp.int32(i), 1)[0].teacher_share for i in range(4)]
+        return [method.teacher_share(jnp.int32(i)) for i in range(4)]
 
     np.testing.assert_allclose(betas(ox.Dagger(decay=0.4)), [1, 0.4, 0.16, 0.064], rtol=1e-6)
     assert betas(ox.Viper()) == [1, 0, 0, 0]
@@ -219,7 +221,11 @@ def test_beta_decays_and_viper_weighs_by_the_gap_between_legal_actions():
     spec, logits = choice_spec(1, 3, masked=True), jnp.float32([[1, 4, -3]] * 3)
     obs = jnp.float32([[0, 1, 1, 1], [0, 1, 1, 0], [0, 0, 1, 0]])
     for scores in logits, jax.nn.log_softmax(logits):
-        weighted = ox.Viper()._weighted(Dataset(obs, scores, jnp.ones(3)), spec)
+        states = Dataset(obs, None, jnp.ones(3), spec.legal(obs))
+        rollouts = UNSEEN._replace(states=states, teacher_outputs=scores)
+        weighted = (
+            ox.Viper().update(KEY, None, RoundInfo(1, rollouts, *[None] * 4), None)[1].labelled
+        )
         np.testing.assert_allclose(weighted.weight, [7, 3, 0], atol=1e-5)
         assert weighted.count == 3
     with pytest.raises(ox.OrcaidError, match="continuous"):

@@ -8,11 +8,11 @@ from support import spec_of
 
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.loop.collect import Visit
+from orcaid_jax.core.rollouts import RolloutBatch
 from orcaid_jax.loop.scoring import score
 
 SPEC = spec_of(1, 1, (-1, 1))
-BLANK = ox.ObliqueTree(max_depth=0).blank(SPEC)
+BLANK = ox.ObliqueTree(max_depth=0).init(SPEC)
 RUNS, MODELS, EPISODES = 400, 5, 48
 
 
@@ -20,13 +20,13 @@ RUNS, MODELS, EPISODES = 400, 5, 48
 def scored(returns, teacher_returns):
     """The history of one model for each row of returns."""
 
-    def visit(returns):
-        unseen = Visit(*[None] * len(Visit._fields))
+    def rollouts(returns):
+        unseen = RolloutBatch(*[None] * len(RolloutBatch._fields))
         return unseen._replace(
             states=Dataset.empty(1, SPEC), returns=returns[None], wins=returns[None] > 0, batches=1
         )
 
-    history = jax.vmap(lambda own: score(BLANK, visit(own), visit(teacher_returns)))(returns)
+    history = jax.vmap(lambda own: score(BLANK, rollouts(own), rollouts(teacher_returns)))(returns)
     return history._replace(played=jnp.ones(len(returns), bool))
 
 
@@ -84,7 +84,7 @@ def test_a_noisier_model_never_wins_where_a_steadier_one_would_not(method, max_s
         history = scored(returns, teacher)._replace(
             size=sizes, error_on_own_states=errors, fidelity=1 - errors
         )
-        return method.choose(None, history, ox.ObliqueTree(max_size=max_size))
+        return method.select(None, history, ox.ObliqueTree(max_size=max_size))
 
     factors = [np.float32([factor, 1, 1, 1, 1])[:, None] for factor in (0, 1, 10, 100)]
     wins = np.array([winner(means + f * noise, teacher, errors, sizes) == 0 for f in factors])
@@ -96,4 +96,4 @@ def test_the_teachers_noise_lets_in_no_worse_model():
     history = scored(np.float32([[100] * 48, [95] * 48]), np.float32([0, 200] * 24))
     history = history._replace(error_on_own_states=jnp.array([0.2, 0.1]))
     assert history.keeps_return.tolist() == [True, False]
-    assert ox.Orcaid().choose(None, history, ox.ObliqueTree(max_size=50)) == 0
+    assert ox.Orcaid().select(None, history, ox.ObliqueTree(max_size=50)) == 0

@@ -14,7 +14,6 @@ from support import act, choice_spec
 
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.student import Stage
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 UNIT = RNG.normal(size=(3600, 4))
@@ -27,8 +26,8 @@ def weighted_fit(student, rows, weights):
     spec = choice_spec(4, 3)
     student = student.checked(spec)
     data = Dataset(*map(jnp.float32, (OBS[:rows], SCORES[:rows], weights)))
-    stage = Stage(0, student.max_depth, student.max_size)
-    return jax.jit(lambda: student.fit(KEY, data, student.blank(spec), stage))()
+    request = ox.FitRequest(max_size=student.max_size)
+    return jax.jit(lambda: student.fit(KEY, data, student.init(spec), request))()
 
 
 def test_the_axis_tree_is_cart_with_weights_and_padding():
@@ -71,7 +70,9 @@ def test_an_axis_leaf_puts_first_what_is_chosen_whenever_it_is_legal():
     spec, student = choice_spec(1, 3, masked=True), ox.AxisTree(max_depth=0)
     obs = jnp.float32([[0, 1, 1, i < 3] for i in range(10)])
     scores = jnp.float32([[i < 9, i == 9, 5] for i in range(10)])
-    leaf = student.fit(KEY, Dataset(obs, scores, jnp.ones(10)), student.blank(spec), Stage(0, 0, 3))
+    leaf = student.fit(
+        KEY, Dataset(obs, scores, jnp.ones(10)), student.init(spec), ox.FitRequest(max_size=3)
+    )
     assert leaf.offsets.tolist() == [[1, 0, 2]]
 
 

@@ -115,10 +115,10 @@ def test_a_stopped_run_keeps_its_best_model_and_resumes_only_as_itself(tmp_path,
         )
 
     with pytest.raises(ox.Interrupted) as stop:
-        run(checkpoint=tmp_path, progress=stop_at(3))
+        run(checkpoint=tmp_path, progress=stop_at(2))
     so_far = stop.value.run
-    assert so_far.history.played.tolist() == [False, True, True, False]
-    assert so_far.chosen == 1 + so_far.history.gap[1:3].argmax()
+    assert so_far.history.played.tolist() == [True, True, False]
+    assert so_far.chosen == so_far.history.gap[:2].argmax()
 
     heavier = ox.envs.make("gymnax:Pendulum-v1", horizon=20, m=2.0)
     changes = (
@@ -137,7 +137,7 @@ def test_a_stopped_run_keeps_its_best_model_and_resumes_only_as_itself(tmp_path,
         assert progress.call_args.args[0] == 0
 
     resumed = run(checkpoint=tmp_path, progress=(progress := mock.Mock()))
-    assert progress.call_args_list[0].args[0] == 3
+    assert progress.call_args_list[0].args[0] == 2
     assert_same(resumed, run(progress=mock.Mock()))
 
     for file in tmp_path.rglob("*.npz"):

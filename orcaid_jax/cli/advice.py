@@ -1,9 +1,9 @@
 """What to tell a user about a result."""
 
 import orcaid_jax as ox
+from orcaid_jax.core.method import Method
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import MAX_DEPTH, Tree
-from orcaid_jax.loop.method import Method
 
 SHORTFALL = "The rules fall well short of the teacher."
 CHECK_THE_TASK = (
@@ -37,10 +37,10 @@ def remedies(run: ox.Run, report: ox.Report, student: Student, method: Method) -
         steps.append("--student oblique")
     if student.max_size is not None:
         steps.append(f"--max-size {2 * student.max_size}, or no --max-size")
-    if isinstance(trees := run.history.policy, Tree) and student.max_depth < MAX_DEPTH:
+    if isinstance(trees := run.history.policy, Tree) and trees.depth < MAX_DEPTH:
         most_leaves = trees.weights.any(axis=2).sum(axis=1).max() + 1
-        if most_leaves > 2**student.max_depth / 2:
-            steps.append(f"--max-depth {student.max_depth + 1}, which allows twice the rules")
+        if most_leaves > 2**trees.depth / 2:
+            steps.append(f"--max-depth {trees.depth + 1}, which allows twice the rules")
     figures = report.as_dict()
     drifts = figures["error_on_own_states"] > _DRIFT * figures["error_on_teacher_states"]
     steps.append(

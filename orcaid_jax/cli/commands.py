@@ -13,12 +13,12 @@ import jax
 import orcaid_jax as ox
 from orcaid_jax.cli import advice, inputs
 from orcaid_jax.cli.progress import progress_bar
+from orcaid_jax.core.method import Method
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.student import Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.explain.plot import plot_format
 from orcaid_jax.loop.checkpoints import TemporaryFolder
-from orcaid_jax.loop.method import Method
 from orcaid_jax.rules.simplify import finished
 from orcaid_jax.teachers.masks import task_for
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from orcaid_jax.core.pytree import pytree
 from orcaid_jax.core.spec import Spec
@@ -15,19 +15,30 @@ MAX_ROWS = 20_000_000
 
 @pytree
 class Dataset:
-    """Rows of zero weight are padding. They hold finite values, and nothing depends on them."""
+    """States with the teacher's labels.
+
+    Attributes:
+        obs: [N, F] Observations, in raw units.
+        target: [N, A] The teacher's action. A discrete one is one-hot.
+        weight: [N] Rows of weight 0 are padding: they are finite, and must change no result.
+        legal: [N, A] Which actions are legal. None unless the task has masks.
+    """
 
     obs: Float[Array, "N F"]
-    target: Float[Array, "N A"]  # the teacher's action, or its score for each discrete one
+    target: Float[Array, "N A"]
     weight: Float[Array, "N"]
+    legal: Bool[Array, "N A"] | None = None
 
     @classmethod
     def empty(cls, capacity: int, spec: Spec) -> Self:
+        """`capacity` rows of padding."""
         shapes = (capacity, len(spec.features)), (capacity, len(spec.actions)), (capacity,)
-        return cls(*(jnp.zeros(shape, jnp.float32) for shape in shapes))
+        obs, target, weight = (jnp.zeros(shape, jnp.float32) for shape in shapes)
+        return cls(obs, target, weight, spec.legal(obs) if spec.masked else None)
 
     @property
     def count(self) -> Int[Array, ""]:
+        """How many rows are not padding."""
         return jnp.sum(self.weight > 0, dtype=jnp.int32)
 
     def for_student(self, spec: Spec) -> Self:
@@ -46,7 +57,8 @@ class Dataset:
         """From marks, without those of illegal actions. Continuous actions stay as they are."""
         return replace(self, target=jnp.maximum(self.target, 0)) if spec.discrete else self
 
-    def first(self, count: Int[Array, ""]) -> Self:
+    def first(self, count: Int[ArrayLike, ""]) -> Self:
+        """The same arrays, with all but the first `count` rows as padding."""
         return replace(self, weight=self.weight * (jnp.arange(len(self.weight)) < count))
 
     def append(self, rows: "Dataset") -> Self:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
 
@@ -64,7 +66,7 @@ class HeldOutChoices(NamedTuple):
 class Model(Policy):
     """What a student's fit returns. If the fit failed, it gives no action."""
 
-    status: Int[Array, ""] = dataclasses.field(kw_only=True)
+    status: Int[Array, ""] = dataclasses.field(default_factory=lambda: jnp.int32(0), kw_only=True)
     held_out: HeldOut | HeldOutChoices | None = dataclasses.field(default=None, kw_only=True)
     report: Any = dataclasses.field(default=None, kw_only=True)  # a log's `FitReport`
     # The least and greatest value of each feature in a run's states.
@@ -72,6 +74,12 @@ class Model(Policy):
 
     def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         return jnp.where(self.status == 0, super().values(obs), jnp.nan)
+
+    def error(self, data: Dataset) -> Float[Array, ""]:
+        """The weighted mean of the squared action error, or of disagreement on discrete actions."""
+        values = jnp.asarray(act_on_rows(self, data.obs, data.weight > 0))
+        errors = self.spec.action_error(values, data.target, data.obs)
+        return jnp.sum(errors * data.weight) / jnp.maximum(data.weight.sum(), 1e-30)
 
     def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
         """The same model, with whatever it records of the states that it meets."""

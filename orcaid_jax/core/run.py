@@ -21,23 +21,43 @@ _NEGLIGIBLE_ERROR = 1e-4  # actions miss by 1% of half their range
 
 
 class Round(NamedTuple):
-    """One model and how it did. These episodes chose the winner, so they flatter it."""
+    """One model and how it did. These episodes chose the winner, so they flatter it.
+
+    In a history, each field has a leading axis of rounds.
+
+    Attributes:
+        policy: The model.
+        played: [] False after an early finish, or if the model diverged.
+        reevaluated: [] It led, so its figures are from more episodes.
+        size: [] The model's size.
+        mean_return: [] Minus infinity if it diverged.
+        teacher_return: [] From the same seeds.
+        standard_error: [] Of the gap between the two.
+        error_on_teacher_states: [] As in a `Report`.
+        error_on_own_states: [] Likewise.
+        fidelity: [] On the teacher's states: R², or agreement for discrete actions.
+        steps: [] Actions taken in the environment. Round 0 counts the teacher's episodes too.
+        win_rate: [] 0 where a task has no wins.
+        samples: [] States that the teacher had labelled for fits up to this one.
+        rows: [] Those of them that this one was fitted to.
+        excess_noise: [] By how much its mean's standard error exceeds the teacher's.
+    """
 
     policy: Model
-    played: Bool[Array, ""]  # False for the teacher's round, after an early finish, or if diverged
-    replayed: Bool[Array, ""]  # it led, so its figures are from more episodes
+    played: Bool[Array, ""]
+    reevaluated: Bool[Array, ""]
     size: Int[Array, ""]
     mean_return: Float[Array, ""]
-    teacher_return: Float[Array, ""]  # from the same seeds
-    standard_error: Float[Array, ""]  # of the gap between the two
+    teacher_return: Float[Array, ""]
+    standard_error: Float[Array, ""]
     error_on_teacher_states: Float[Array, ""]
     error_on_own_states: Float[Array, ""]
-    fidelity: Float[Array, ""]  # on the teacher's states: R², or agreement for discrete actions
-    steps: Int[Array, ""]  # actions taken in the environment
-    win_rate: Float[Array, ""]  # 0 where a task has no wins
-    samples: Int[Array, ""]  # states that the teacher had labelled for fits up to this one
-    rows: Int[Array, ""]  # those of them that this one was fitted to
-    excess_noise: Float[Array, ""]  # by how much its mean's standard error exceeds the teacher's
+    fidelity: Float[Array, ""]
+    steps: Int[Array, ""]
+    win_rate: Float[Array, ""]
+    samples: Int[Array, ""]
+    rows: Int[Array, ""]
+    excess_noise: Float[Array, ""]
 
     @property
     def diverged(self) -> Bool[Array, ""]:
@@ -66,12 +86,13 @@ class Round(NamedTuple):
 
     @property
     def keeps_return(self) -> Bool[Array, ""]:
+        """Whether `cautious_gap` loses at most 1% of the teacher's return."""
         return self.played & (-self.cautious_gap <= _RETURN_MARGIN * jnp.abs(self.teacher_return))
 
     @property
     def keeps_fidelity(self) -> Bool[Array, "I"]:
         """Of a whole history."""
-        best = self.fidelity.max(axis=-1, keepdims=True, where=~self.diverged, initial=-np.inf)
+        best = self.fidelity.max(axis=-1, keepdims=True, where=self.played, initial=-np.inf)
         comparable = 1 - self.fidelity <= _ERROR_GROWTH * (1 - best)
         comparable |= self.error_on_teacher_states <= _NEGLIGIBLE_ERROR
         return comparable & (self.fidelity >= _FIDELITY_KEPT * best)

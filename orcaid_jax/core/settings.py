@@ -33,6 +33,24 @@ def as_scalar(name: str, value: Any, least: float = 0, most: float = math.inf) -
     return jnp.asarray(value, jnp.float32)
 
 
+def as_settings(given: Any, kind: type, example: str) -> Any:
+    """A student or a method, which a compiled loop must be able to take."""
+    role = kind.__name__.lower()
+    if not isinstance(given, kind):
+        raise OrcaidError(f"the {role} must be an object such as ox.{example}(), not {given!r}")
+    for leaf in jax.tree.leaves(given):
+        if leaf is given:
+            raise OrcaidError(f"put @ox.pytree above the class {type(given).__name__}")
+        if isinstance(leaf, str) or not isinstance(
+            leaf, numbers.Number | np.ndarray | np.generic | jax.Array
+        ):
+            raise OrcaidError(
+                f"the {role}'s setting {leaf!r} is no number; if it is meant, declare its field "
+                "with ox.static()"
+            )
+    return given
+
+
 def as_key(key: Any) -> PRNGKeyArray:
     """One typed random key, from a typed or a raw one."""
     if getattr(key, "dtype", None) == jnp.uint32 and key.shape == (2,):

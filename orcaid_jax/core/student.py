@@ -1,78 +1,61 @@
 """What the loop asks of a student."""
 
-import math
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.core.spec import Spec
 
 
-class Stage(NamedTuple):
-    """What one fit is to do with the model that it starts from. Only trees heed it."""
+class FitRequest(NamedTuple):
+    """What a method asks of one fit. A student must keep to `max_size`, and may ignore the rest.
 
-    keep: Int[ArrayLike, ""]  # levels taken over from that model
-    depth: Int[ArrayLike, ""]  # levels after the fit
-    size: Float[ArrayLike, ""] | None  # the size not to exceed
-    rivals: Int[ArrayLike, ""] = 0  # models grown afresh, which win if they fit better
-    turn: Int[ArrayLike, ""] = 0  # counts the fits, so that rivals can differ from one to the next
-    # How many times over each unit of size must earn what chance would give it. None for a
-    # teacher's own labels, which have no noise.
-    strictness: Float[ArrayLike, ""] | None = None
+    Attributes:
+        round: [] How many fits came before. In round 0 the start is the student's `init`.
+        max_size: [] The size not to exceed, or None. It is never above the student's own.
+        restarts: [] Random restarts to try beside the start. The best fit wins.
+        simplest: [] Fit the simplest model of its kind, such as one linear rule.
+        stage: [] Keep what earlier stages grew, and grow this one, counted from 1. None for all.
+    """
+
+    round: Int[ArrayLike, ""] = 0
+    max_size: Float[ArrayLike, ""] | None = None
+    restarts: Int[ArrayLike, ""] = 0
+    simplest: Bool[ArrayLike, ""] = False
+    stage: Int[ArrayLike, ""] | None = None
 
 
-@runtime_checkable
-class Student(Protocol):
-    """A pytree of settings that fits a `Dataset`."""
+class Student(ABC):
+    """Settings that fit a `Model` to a `Dataset`. Subclass it under `@ox.pytree`.
 
-    @property
-    def max_depth(self) -> int: ...
+    Attributes:
+        max_size: [] The size that no model exceeds, or None.
+        on_host: Set it if `fit` is not written in JAX. It then gets concrete arrays.
+    """
 
-    @property
-    def max_size(self) -> Float[ArrayLike, ""] | None: ...
+    max_size: Float[ArrayLike, ""] | None = None
+    on_host: ClassVar[bool] = False
+
+    @abstractmethod
+    def init(self, spec: Spec) -> Model:
+        """The model that a first fit starts from. Every fit returns arrays of these shapes."""
+
+    @abstractmethod
+    def fit(self, key: PRNGKeyArray, data: Dataset, start: Any, request: FitRequest) -> Model:
+        """A model like `start`, which is the result of `init` or of an earlier fit."""
 
     def checked(self, spec: Spec) -> Self:
         """These settings, with defaults filled in and numbers cast. Raises on a bad one."""
+        return self
 
-    def blank(self, spec: Spec) -> Model:
-        """The model that a first fit starts from."""
-
-    def fit(self, key: PRNGKeyArray, data: Dataset, start: Any, stage: Stage) -> Model:
-        """A model like `start`, which is its blank or an earlier fit."""
-
-
-class NoRules:
-    """A student that is no tree, and so has no depth and takes no budget."""
-
-    max_depth: ClassVar[int] = 0
-    max_size: ClassVar[None] = None
-
-
-def as_student(student: Any) -> Student:
-    if isinstance(student, type) or not isinstance(student, Student):
-        raise OrcaidError(
-            f"the student must be an object such as ox.ObliqueTree(), not {student!r}"
-        )
-    return student
-
-
-def checked_size(max_size: Any, spec: Spec) -> Float[Array, ""] | None:
-    """The smallest rule is one discrete action, or else one constant for each action."""
-    least = 1 if spec.free_choice else len(spec.actions)
-    return None if max_size is None else as_scalar("max_size", max_size, least)
-
-
-def chance_gain(rows: Int[ArrayLike, ""], features: int) -> Float[Array, ""]:
-    """The fall in summed squared error, in noise variances, that a term seldom gets by luck.
-
-    This is the extended Bayesian information criterion, with a little more for short logs.
-    """
-    return jnp.log(jnp.float32(rows)) + 2 * math.log(features) + 2
+    @property
+    def stages(self) -> int:
+        """In how many stages a model can grow. A tree has one for each level."""
+        return 1
 
 
 def step_toward(

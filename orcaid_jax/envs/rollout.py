@@ -27,8 +27,16 @@ class Episodes(NamedTuple):
     status: Int[Array, ""]
 
 
+def host_reason(env: Env, *actors: Actor | None) -> str | None:
+    """Why these episodes cannot be compiled. None if they can."""
+    if env.lanes is not None:
+        return "the simulator runs on the host, as Gymnasium's do"
+    on_host = (actor for actor in actors if isinstance(actor, HostPolicy))
+    return next((f"JAX cannot trace the {actor.role}" for actor in on_host), None)
+
+
 def runs_on_device(env: Env, *actors: Actor | None) -> bool:
-    return env.lanes is None and not any(isinstance(actor, HostPolicy) for actor in actors)
+    return host_reason(env, *actors) is None
 
 
 def rollout(

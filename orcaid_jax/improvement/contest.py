@@ -10,10 +10,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import raise_on
 from orcaid_jax.core.policy import Actor, HostPolicy, as_policy
+from orcaid_jax.core.progress import Progress
 from orcaid_jax.core.pytree import stack
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.evaluation.report import gain_interval
-from orcaid_jax.loop.distiller import Progress
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 

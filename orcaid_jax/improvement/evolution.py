@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.policy import Actor
+from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
@@ -21,8 +22,7 @@ from orcaid_jax.improvement.contest import confirmed
 from orcaid_jax.improvement.nudging import Frame, Nudge
 from orcaid_jax.kernels.decimals import tidy
 from orcaid_jax.kernels.moments import divide
-from orcaid_jax.loop.collect import label, sample_states
-from orcaid_jax.loop.distiller import Progress, ignore_progress
+from orcaid_jax.loop.labels import label, sample_states
 from orcaid_jax.rules.partition import free_conditions
 from orcaid_jax.rules.ruleset import RuleSet
 

@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
+from orcaid_jax.core.progress import Progress
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
@@ -17,7 +18,6 @@ from orcaid_jax.envs import make
 from orcaid_jax.evaluation.episodes import evaluate
 from orcaid_jax.evaluation.report import Report
 from orcaid_jax.improvement.evolution import evolve_return
-from orcaid_jax.loop.distiller import Progress
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.teachers.adoption import adopt

@@ -12,6 +12,7 @@ from jaxtyping import Float, PRNGKeyArray
 from orcaid_jax.core.errors import OrcaidError, raise_on
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
+from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, check_count
@@ -23,8 +24,7 @@ from orcaid_jax.evaluation.report import Report, gain_interval
 from orcaid_jax.improvement.contest import confirmed, enough_episodes, play
 from orcaid_jax.improvement.mirrors import Head, Mirror, Wishes, mirrored, trimmed
 from orcaid_jax.kernels.statistics import dunnett
-from orcaid_jax.loop.collect import sample_states
-from orcaid_jax.loop.distiller import Progress, ignore_progress
+from orcaid_jax.loop.labels import sample_states
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify

@@ -12,12 +12,10 @@ from orcaid_jax.core.pytree import select, take
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.kernels.moments import divide, mean_and_std
 from orcaid_jax.kernels.sampling import indices_below, packed_rows
-from orcaid_jax.loop.method import Extent, perturb
+from orcaid_jax.methods.noise import Extent, perturb
 
-# Older students' states are dropped: later students no longer make those mistakes.
-_KEPT_ROUNDS = 8
-# A student that is further than this share of a feature's range outside it is lost for good,
-# as when a runner lies on its back. Fitting such states would only waste size.
+# A state that is further than this share of a feature's range outside it is out of distribution,
+# as when a runner lies on its back. No student recovers there, so fitting it would waste size.
 _REACH = 0.5
 # Where episodes end early, states outside the range are mostly the last moments of a fall.
 _FALLING_REACH = 0.1
@@ -25,17 +23,17 @@ _FALLING_REACH = 0.1
 _BLAME = 0.9
 
 
-class Habitat(NamedTuple):
+class TrainingRange(NamedTuple):
     """Where the teacher's own episodes go."""
 
     seen: Extent
     std: Float[Array, "F"]
 
     @classmethod
-    def of(cls, states: Dataset, spec: Spec) -> "Habitat":
+    def of(cls, states: Dataset, spec: Spec) -> "TrainingRange":
         return cls(Extent.of(states, spec), mean_and_std(states.obs, states.weight)[1])
 
-    def without_lost(self, states: Dataset, ended_early: Bool[ArrayLike, ""]) -> Dataset:
+    def in_distribution(self, states: Dataset, ended_early: Bool[ArrayLike, ""]) -> Dataset:
         low, high, whole = self.seen
         slack = jnp.where(ended_early, jnp.float32(_FALLING_REACH), _REACH) * (high - low)
         within = (states.obs >= low - slack) & (states.obs <= high + slack)
@@ -55,44 +53,37 @@ def by_shortfall(
     shortfalls = jnp.minimum(shortfalls, jnp.where(worst > 0, worst, 1))
     rows = jax.ops.segment_sum(states.weight, origins, len(shortfalls))
     blame = states.weight * divide(jnp.maximum(shortfalls, 0), rows)[origins]
-    chance = _BLAME * divide(blame, blame.sum()) + (1 - _BLAME) * states.weight / states.count
-    drawn = take(states, jax.random.choice(key, len(chance), chance.shape, p=chance))
+    probabilities = (
+        _BLAME * divide(blame, blame.sum()) + (1 - _BLAME) * states.weight / states.count
+    )
+    drawn = take(
+        states, jax.random.choice(key, len(probabilities), probabilities.shape, p=probabilities)
+    )
     return select(blame.sum() > 0, drawn, states)
 
 
-def capacity(steps: int) -> int:
-    return steps + _KEPT_ROUNDS * _added(steps)
-
-
-def aggregate(
+def noisy_copies(
     key: PRNGKeyArray,
-    data: Dataset,
     states: Dataset,
-    habitat: Habitat,
+    kept: int,
+    drawn: int,
+    usual: TrainingRange,
     noise: Float[ArrayLike, ""],
     spec: Spec,
-) -> tuple[Dataset, Dataset]:
-    """The rows to keep, and noisy copies of a round's states for the teacher to label.
-
-    The first round fills the queries, and its rows stay. Later rounds add a quarter as many.
-    """
-    steps, first = len(states.weight), data.count == 0
-    added, slots = _added(steps), jnp.arange(steps)
+) -> Dataset:
+    """`drawn` noisy states for the teacher to label. Up to `kept` of the states come once each."""
     draw_key, noise_key = jax.random.split(key)
-    rows, count = packed_rows(states.weight > 0)
-    drawn = jnp.where(first & (slots < count), slots, indices_below(draw_key, count, (steps,)))
-    seen = habitat.seen._replace(whole=habitat.seen.whole & Extent.of(states, spec).whole)
-    queries = replace(
-        states,
-        obs=perturb(noise_key, states.obs[rows[drawn]], noise * habitat.std, seen, spec),
-        weight=jnp.float32((first | (slots < added)) & (count > 0)),
-    )
+    (rows, count), slots = packed_rows(states.weight > 0), jnp.arange(drawn)
+    once = slots < jnp.minimum(kept, count)
+    rows = rows[jnp.where(once, slots, indices_below(draw_key, count, (drawn,)))]
+    seen = usual.seen._replace(whole=usual.seen.whole & Extent.of(states, spec).whole)
+    obs = perturb(noise_key, states.obs[rows], noise * usual.std, seen, spec)
+    weight = jnp.full(drawn, count > 0, jnp.float32)
+    return replace(Dataset.empty(drawn, spec), obs=obs, weight=weight)
 
+
+def with_room(data: Dataset, first: int, added: int) -> Dataset:
+    """The `first` rows stay. If `added` more would not fit, the oldest of the others go."""
     places = jnp.arange(len(data.weight))
-    later = take(data, jnp.where(places < steps, places, places + added))
-    later = replace(later, weight=later.weight * (places < len(places) - added))
-    return select(data.count + added > len(places), later, data), queries
-
-
-def _added(steps: int) -> int:
-    return max(steps // 4, 1)
+    later = take(data, jnp.where(places < first, places, places + added))
+    return select(data.count + added > len(places), later.first(len(places) - added), data)

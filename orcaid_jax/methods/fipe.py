@@ -1,28 +1,28 @@
 """FIPE: fidelity-induced policy extraction, as in section VI of its paper."""
 
 from dataclasses import replace
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from orcaid_jax.core.method import Plan, RoundInfo
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.pytree import pytree, static, take
+from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import Student
-from orcaid_jax.loop.collect import Match, Visit
-from orcaid_jax.loop.method import Evidence, Lesson
-from orcaid_jax.loop.scoring import action_error
 from orcaid_jax.methods.dagger import Dagger
 
 _MAX_LIBRARY = 100
+_EMPTY = -1  # a place without a model. The scores end with -inf for it
 
 
 class _Memory(NamedTuple):
-    """Models go by their round. Round 0 has none, so 0 marks an empty place."""
+    """Models go by their round."""
 
     kept: Int[Array, ""]  # the last that gained
     ranking: Int[Array, "library"]
@@ -33,8 +33,8 @@ class Fipe(Dagger):
     """DAgger that keeps a new model and its data only if its score gains, and holds a competition.
 
     The score is the return, less `eta` times the size of the teacher's return times the
-    disagreement. In each round the new model, the last one kept and the library play a small heat
-    from the same fresh starts. The last heat is larger, and the model that then ranks first wins.
+    disagreement. In each round the new model, the last one kept and the library play a few
+    episodes from the same fresh starts. The last round plays more, and its leader wins.
 
     Attributes:
         eta: The weight of fidelity. At 1, a point of disagreement costs 1% of the teacher's return.
@@ -44,52 +44,51 @@ class Fipe(Dagger):
 
     eta: Float[ArrayLike, ""] = 5.0
     library: int = static(default=10)
-    replays: ClassVar[int] = 0
+    reevaluations = 0
 
     def checked(self, spec: Spec) -> Self:
         check_count("library", self.library, 1, _MAX_LIBRARY)
         return replace(super().checked(spec), eta=as_scalar("eta", self.eta))
 
-    def start(self, spec: Spec) -> _Memory:
-        return _Memory(jnp.int32(0), jnp.zeros(self.library, jnp.int32))
+    def extra_rollouts(
+        self, memory: _Memory, round: Int[Array, ""], all_sets: Int[Array, ""]
+    ) -> list[RolloutRequest]:
+        rounds = jnp.arange(self.rounds)
+        entered = jnp.isin(rounds, jnp.hstack([round, *memory]))
+        return [RolloutRequest(rounds, entered * jnp.where(round == self.rounds - 1, all_sets, 1))]
 
-    def matches(
-        self, memory: _Memory, number: Int[Array, ""], all_sets: Int[Array, ""]
-    ) -> list[Match]:
-        slots = jnp.arange(1, self.rounds + 1, dtype=jnp.int32)
-        entered = jnp.isin(slots, jnp.hstack([number, *memory]))
-        batches = entered * jnp.where(number == self.rounds, all_sets, 1)
-        heats = Match(slots, jnp.zeros(self.rounds, jnp.float32), batches, jnp.zeros_like(entered))
-        return [*super().matches(memory, number, all_sets), heats]
+    def init(self, key: PRNGKeyArray, info: RoundInfo, student: Student) -> tuple[_Memory, Plan]:
+        memory = _Memory(jnp.int32(_EMPTY), jnp.full(self.library, _EMPTY, jnp.int32))
+        return super().update(key, memory, info, student)
 
-    def plan(
-        self, key: PRNGKeyArray, memory: _Memory, evidence: Evidence, student: Student
-    ) -> tuple[_Memory, Lesson]:
-        number, history = evidence.number, evidence.history
-        price = self.eta * jnp.abs(history.teacher_return[0])
+    def update(
+        self, key: PRNGKeyArray, memory: _Memory, info: RoundInfo, student: Student
+    ) -> tuple[_Memory, Plan]:
+        latest, history = info.round - 1, info.history
+        penalty = self.eta * jnp.abs(info.teacher.mean(info.teacher.returns))
 
-        def score(both: tuple[Model, Visit]) -> Float[Array, ""]:
-            policy, heat = both
+        def score(both: tuple[Model, RolloutBatch]) -> Float[Array, ""]:
+            policy, own = both
             return jax.lax.cond(
-                heat.batches > 0,
-                lambda: heat.mean(heat.returns) - price * action_error(policy, heat.states),
+                own.batches > 0,
+                lambda: own.mean(own.returns) - penalty * policy.error(own.states),
                 lambda: jnp.float32(-jnp.inf),
             )
 
-        entrants = take((history.policy, evidence.matches), slice(1, None))
-        scores = jnp.append(jnp.float32(-jnp.inf), jax.lax.map(score, entrants))
+        scores = jax.lax.map(score, (history.policy, info.extra))
         scores = jnp.where(history.played & ~jnp.isnan(scores), scores, -jnp.inf)
+        scores = jnp.append(scores, jnp.float32(-jnp.inf))
         # Until a model gets through without diverging, the data must grow.
-        gains = (scores[number] > scores[memory.kept]) | ~history.played[memory.kept]
-        kept = jnp.where(gains, number, memory.kept)
-        ranking = compete(memory.ranking, number * gains, scores)
-        _, lesson = super().plan(key, memory, evidence, student)
-        data = evidence.data.first(history.rows[kept])
-        return _Memory(kept, ranking), lesson._replace(data=data, start=kept)
+        gains = (scores[latest] > scores[memory.kept]) | (scores[memory.kept] == -jnp.inf)
+        kept = jnp.where(gains, latest, memory.kept)
+        ranking = compete(memory.ranking, jnp.where(gains, latest, _EMPTY), scores)
+        plan = Plan(info.data.first(history.rows[kept]), info.rollouts.states, start=kept)
+        return _Memory(kept, ranking), plan
 
-    def choose(self, memory: _Memory, history: Round, student: Student) -> Int[Array, ""]:
+    def select(self, memory: _Memory, history: Round, student: Student) -> Int[Array, ""]:
         first = memory.ranking[0]  # diverged only if the whole library did
-        return jnp.where(history.played[first], first, super().choose(memory, history, student))
+        stands = (first != _EMPTY) & history.played[first]
+        return jnp.where(stands, first, super().select(memory, history, student))
 
 
 def compete(

@@ -1,31 +1,26 @@
 """The default recipe: DAgger on the student's own states, within a size."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.pytree import pytree, select, static
+from orcaid_jax.core.method import MAX_ROUNDS, Method, Plan, RoundInfo, least
+from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import Stage, Student, step_toward
-from orcaid_jax.loop.collect import Match
-from orcaid_jax.loop.method import MAX_ROUNDS, Evidence, Lesson, check_collection, least
-from orcaid_jax.methods import aggregation
-from orcaid_jax.methods.aggregation import Habitat
+from orcaid_jax.core.student import FitRequest, Student, step_toward
+from orcaid_jax.methods.aggregation import TrainingRange, by_shortfall, noisy_copies, with_room
 
 # Returns that differ by at most this share of the teacher's count as equal.
 _TIE = 0.005
-# Trees between whole actions take this many depths in turn, down from the greatest.
-_DEPTHS = 4
 
 
 @pytree
-class Orcaid:
+class Orcaid(Method):
     """Fit a tree to the teacher's states, then refit it on the states that it visits itself.
 
     With a `max_size`, every model fits it. Among those with the best return, the most faithful
@@ -33,55 +28,68 @@ class Orcaid:
     the teacher's return and most of the fidelity; if none does, the best one wins.
 
     Attributes:
-        rounds: How many models are fitted and played. The last is one linear rule or condition.
+        rounds: How many models are fitted and played.
         steps: States gathered from the teacher's episodes. Each round adds a quarter as many.
         noise: Noise added to those states, in standard deviations of each feature.
         episodes: How many episodes score each model. None suits them to the task.
+        window: How many rounds of students' states are kept beside the teacher's. Later students
+            no longer make the older mistakes. 0 fits the teacher's states alone.
+        drop_ood: Leave out states far outside the teacher's range, from which no student recovers.
+        restarts: Random restarts beside each refit.
+        try_simplest: The last round fits one linear rule or condition, which solves some tasks.
+        reevaluations: The most times that a leading model plays three times as many episodes.
     """
 
     rounds: int = static(default=24)
     steps: int = static(default=20_000)
     noise: Float[ArrayLike, ""] = 0.1
     episodes: int | None = static(default=None)
-    replays: ClassVar[int] = 5
-    sets: ClassVar[int] = 3
-    invents_states: ClassVar[bool] = True
+    _: KW_ONLY
+    window: int = static(default=8)
+    drop_ood: bool = static(default=True)
+    restarts: int = static(default=1)
+    try_simplest: bool = static(default=True)
+    reevaluations: int = static(default=5)
+    fresh_starts: ClassVar[bool] = False
+
+    @property
+    def sets(self) -> int:  # type: ignore[override]
+        return super().sets if self.reevaluations else 1
 
     def checked(self, spec: Spec) -> Self:
-        check_collection(self)
-        check_count("rounds", self.rounds, 1, MAX_ROUNDS)
-        return replace(self, noise=as_scalar("noise", self.noise))
-
-    def most_fits(self, student: Student) -> int:
-        return self.rounds
+        check_count("window", self.window, 0, MAX_ROUNDS)
+        check_count("restarts", self.restarts, 0, 100)
+        return replace(super().checked(spec), noise=as_scalar("noise", self.noise))
 
     def capacity(self, student: Student) -> int:
-        return aggregation.capacity(self.steps)
+        return self.steps + self.window * self._added
 
-    def start(self, spec: Spec) -> Habitat:
-        return Habitat.of(Dataset.empty(1, spec), spec)
+    def init(
+        self, key: PRNGKeyArray, info: RoundInfo, student: Student
+    ) -> tuple[TrainingRange, Plan]:
+        states, steps = info.rollouts.states, self.steps
+        usual = TrainingRange.of(states, info.spec)
+        queries = noisy_copies(key, states, steps, steps, usual, self.noise, info.spec)
+        return usual, Plan(info.data, queries=queries, request=self._request(info, student))
 
-    def matches(
-        self, memory: Habitat, number: Int[Array, ""], all_sets: Int[Array, ""]
-    ) -> list[Match]:
-        return []
-
-    def plan(
-        self, key: PRNGKeyArray, memory: Habitat, evidence: Evidence, student: Student
-    ) -> tuple[Habitat, Lesson]:
-        number, this, visit, _, data, _, teacher = evidence
-        spec = this.policy.spec
-        habitat = select(number == 0, Habitat.of(visit.states, spec), memory)
-        states = habitat.without_lost(visit.states, visit.ended_early)
-        if spec.discrete:
+    def update(
+        self, key: PRNGKeyArray, memory: TrainingRange, info: RoundInfo, student: Student
+    ) -> tuple[TrainingRange, Plan]:
+        rollouts, request = info.rollouts, self._request(info, student)
+        if not self.window:
+            return memory, Plan(info.data, request=request)
+        states = rollouts.states
+        if self.drop_ood:
+            states = memory.in_distribution(states, rollouts.ended_early)
+        if info.spec.discrete:
             key, draw_key = jax.random.split(key)
-            shortfalls = (teacher.returns - visit.returns).ravel()
-            states = aggregation.by_shortfall(draw_key, states, visit.origins, shortfalls)
-        data, queries = aggregation.aggregate(key, data, states, habitat, self.noise, spec)
-        stage = self._stage(number, this, student)
-        return habitat, Lesson(data, queries, number, stage, number >= self.rounds)
+            shortfalls = (info.teacher.returns - rollouts.returns).ravel()
+            states = by_shortfall(draw_key, states, rollouts.origins, shortfalls)
+        queries = noisy_copies(key, states, 0, self._added, memory, self.noise, info.spec)
+        data = with_room(info.data, self.steps, self._added)
+        return memory, Plan(data, queries=queries, request=request)
 
-    def choose(self, memory: Habitat, history: Round, student: Student) -> Int[Array, ""]:
+    def select(self, memory: TrainingRange, history: Round, student: Student) -> Int[Array, ""]:
         # Beating the teacher earns nothing: the rules are to explain it.
         gap = jnp.minimum(history.cautious_gap, 0)
         best = gap.max(where=history.played, initial=-jnp.inf)
@@ -92,23 +100,19 @@ class Orcaid:
             allowed = jnp.where(keepers.any(), smallest, allowed)
         return least(history.error_on_own_states + history.error_on_teacher_states, allowed)
 
-    def _stage(self, number: Int[Array, ""], this: Round, student: Student) -> Stage:
-        """The fit that follows this round."""
-        last, spec = self.rounds - 1, this.policy.spec
-        size, line = student.max_size, len(spec.features) + 1
-        if size is None:
-            smallest = line + 3 if spec.free_choice else line * len(spec.actions)
-            shrunk = step_toward(this.size, smallest, self.rounds - number)
-            size = jnp.where(number > self.rounds // 4, shrunk, jnp.inf)
-        # One linear rule or condition solves some tasks, where larger trees fit better and fail.
-        simplest = (number == last) & (last > 1)
-        if spec.free_choice:
-            # Equally faithful trees differ widely in return here, so each round tries a new one.
-            fewer = 0 if student.max_size is None else number % _DEPTHS
-            depth = jnp.where(simplest, 1, jnp.maximum(student.max_depth - fewer, 1))
-            return Stage(0, jnp.minimum(depth, student.max_depth), size)
-        depth = jnp.where(simplest, 0, jnp.int32(student.max_depth))
-        # At a fixed size, the last third of the rounds lets the best shape settle.
-        settling = (number > 2 * self.rounds // 3) & (student.max_size is not None)
-        rivals = jnp.int32((number > 0) & (depth > 0) & ~settling)
-        return Stage(jnp.where(number == 0, 0, depth), depth, size, rivals, turn=number)
+    @property
+    def _added(self) -> int:
+        return max(self.steps // 4, 1)
+
+    def _request(self, info: RoundInfo, student: Student) -> FitRequest:
+        round, spec = info.round, info.spec
+        simplest = (round == self.rounds - 1) & (self.rounds > 2) & self.try_simplest
+        if student.max_size is not None:
+            # At a fixed size, the last third of the rounds lets the best shape settle.
+            restarts = self.restarts * (round <= 2 * self.rounds // 3)
+            return FitRequest(restarts=restarts, simplest=simplest)
+        line = len(spec.features) + 1
+        smallest = line + 3 if spec.free_choice else line * len(spec.actions)
+        shrunk = step_toward(info.latest.size, smallest, self.rounds - round)
+        size = jnp.where(round > self.rounds // 4, shrunk, jnp.inf)
+        return FitRequest(max_size=size, restarts=self.restarts, simplest=simplest)

@@ -8,24 +8,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.method import MAX_STEPS, Method, Plan, RoundInfo
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.pytree import pytree, select, static
 from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import Stage, Student
+from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.kernels.kmeans import kmeans
 from orcaid_jax.kernels.moments import divide, extent
-from orcaid_jax.loop.collect import Match
-from orcaid_jax.loop.method import (
-    MAX_STEPS,
-    Evidence,
-    Extent,
-    Lesson,
-    check_collection,
-    perturb,
-)
+from orcaid_jax.methods.noise import Extent, perturb
 
 _MAX_CLUSTERS = 20_000
 
@@ -33,7 +26,7 @@ _MAX_CLUSTERS = 20_000
 class _Kept(NamedTuple):
     """The last model that was accepted."""
 
-    number: Int[Array, ""]
+    round: Int[Array, ""]
     mean_return: Float[Array, ""]
     rows: Int[Array, ""]
 
@@ -41,13 +34,13 @@ class _Kept(NamedTuple):
 class _Memory(NamedTuple):
     kept: _Kept
     winner: Int[Array, ""]  # the last one kept that did not diverge
-    depth: Int[Array, ""]
-    retries: Int[Array, ""]  # made at this depth
+    stage: Int[Array, ""]  # a tree's depth
+    retries: Int[Array, ""]  # made at this stage
     seen: Extent  # in the teacher's episodes
 
 
 @pytree
-class Paper:
+class Paper(Method):
     """Fit to noisy cluster centres, and grow the tree one level at a time.
 
     At each depth, the states where the student strays far from the teacher are clustered,
@@ -69,63 +62,51 @@ class Paper:
     noise: Float[ArrayLike, ""] = 0.1
     retries: int = static(default=3)
     episodes: int | None = static(default=None)
-    replays: ClassVar[int] = 0
-    sets: ClassVar[int] = 1
-    invents_states: ClassVar[bool] = True
+    reevaluations = 0
+    sets = 1
+    fresh_starts: ClassVar[bool] = False
 
     def checked(self, spec: Spec) -> Self:
-        check_collection(self)
         if self.clusters is not None:
             check_count("clusters", self.clusters, 1, _MAX_CLUSTERS)
         check_count("samples", self.samples, 4, MAX_STEPS)
         check_count("retries", self.retries, 0, 100)
-        return replace(self, noise=as_scalar("noise", self.noise))
+        return replace(super().checked(spec), noise=as_scalar("noise", self.noise))
 
     def most_fits(self, student: Student) -> int:
-        return max(student.max_depth, 1) * (1 + self.retries)
+        return student.stages * (1 + self.retries)
 
     def capacity(self, student: Student) -> int:
-        return self.samples + max(student.max_depth, 1) * self.retries * (self.samples // 4)
+        return self.samples + student.stages * self.retries * (self.samples // 4)
 
-    def start(self, spec: Spec) -> _Memory:
-        zero, zeros = jnp.int32(0), jnp.zeros(len(spec.features), jnp.float32)
-        kept = _Kept(zero, jnp.float32(0), zero)
-        return _Memory(kept, zero, zero, zero, Extent(zeros, zeros, zeros > 0))
+    def init(self, key: PRNGKeyArray, info: RoundInfo, student: Student) -> tuple[_Memory, Plan]:
+        states, zero = info.rollouts.states, jnp.int32(0)
+        seen = Extent.of(states, info.spec)
+        memory = _Memory(_Kept(zero, jnp.float32(0), zero), zero, zero + 1, zero, seen)
+        queries = self._resample(key, states.obs, states.weight > 0, self.samples, seen, info.spec)
+        return memory, Plan(info.data, queries=queries, request=FitRequest(stage=1))
 
-    def matches(
-        self, memory: _Memory, number: Int[Array, ""], all_sets: Int[Array, ""]
-    ) -> list[Match]:
-        return []
+    def update(
+        self, key: PRNGKeyArray, memory: _Memory, info: RoundInfo, student: Student
+    ) -> tuple[_Memory, Plan]:
+        round, latest, states = info.round - 1, info.latest, info.rollouts.states
+        accepted = (memory.retries == 0) | (latest.mean_return >= memory.kept.mean_return)
+        winner = jnp.where(accepted & latest.played, round, memory.winner)
+        kept = select(accepted, _Kept(round, latest.mean_return, info.data.count), memory.kept)
 
-    def plan(
-        self, key: PRNGKeyArray, memory: _Memory, evidence: Evidence, student: Student
-    ) -> tuple[_Memory, Lesson]:
-        number, this, data = evidence.number, evidence.round, evidence.data
-        states, spec, first = evidence.visit.states, this.policy.spec, number == 0
-        seen = select(first, Extent.of(states, spec), memory.seen)
-
-        no_worse = (memory.retries == 0) | (this.mean_return >= memory.kept.mean_return)
-        accepted = ~first & no_worse
-        winner = jnp.where(accepted & this.played, number, memory.winner)
-        kept = select(accepted, _Kept(number, this.mean_return, data.count), memory.kept)
-        data = data.first(kept.rows)
-
-        strayed = _strays(this.policy, states)
+        strayed = _strays(latest.policy, states)
         retry = accepted & strayed.any() & (memory.retries < self.retries)
-        depth = memory.depth + ~retry
-        wanted = jnp.where(first, self.samples, retry * (self.samples // 4))
-        source = jnp.where(first, states.weight > 0, strayed & retry)
-        queries = replace(
-            Dataset.empty(self.samples, spec),
-            obs=self._resample(key, states.obs, source, seen, spec),
-            weight=(jnp.arange(self.samples) < wanted).astype(jnp.float32),
+        stage, count = memory.stage + ~retry, self.samples // 4
+        plan = Plan(
+            info.data.first(kept.rows),
+            queries=self._resample(key, states.obs, strayed & retry, count, memory.seen, info.spec),
+            start=kept.round,
+            request=FitRequest(stage=stage),
+            finished=stage > student.stages,
         )
+        return _Memory(kept, winner, stage, retry * (memory.retries + 1), memory.seen), plan
 
-        stage = Stage(depth - 1, jnp.minimum(depth, student.max_depth), student.max_size)
-        lesson = Lesson(data, queries, kept.number, stage, depth > max(student.max_depth, 1))
-        return _Memory(kept, winner, depth, retry * (memory.retries + 1), seen), lesson
-
-    def choose(self, memory: _Memory, history: Round, student: Student) -> Int[Array, ""]:
+    def select(self, memory: _Memory, history: Round, student: Student) -> Int[Array, ""]:
         return memory.winner
 
     def _resample(
@@ -133,15 +114,18 @@ class Paper:
         key: PRNGKeyArray,
         obs: Float[Array, "N F"],
         source: Bool[Array, "N"],
+        count: int,
         seen: Extent,
         spec: Spec,
-    ) -> Float[Array, "samples F"]:
+    ) -> Dataset:
         """Noisy copies of cluster centres, each centre equally likely whatever its size."""
         cluster_key, pick_key, noise_key = jax.random.split(key, 3)
         span = seen.high - seen.low
         centres, sizes = kmeans(cluster_key, divide(obs - seen.low, span), source, self.clusters)
-        picked = jax.random.choice(pick_key, centres, (self.samples,), p=jnp.sign(sizes))
-        return perturb(noise_key, seen.low + span * picked, self.noise * span, seen, spec)
+        picked = jax.random.choice(pick_key, centres, (count,), p=jnp.sign(sizes))
+        noisy = perturb(noise_key, seen.low + span * picked, self.noise * span, seen, spec)
+        weight = jnp.full(count, source.any(), jnp.float32)
+        return replace(Dataset.empty(count, spec), obs=noisy, weight=weight)
 
 
 def _strays(policy: Model, states: Dataset) -> Bool[Array, "N"]:

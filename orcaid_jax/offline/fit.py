@@ -15,9 +15,9 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.pytree import is_traced
-from orcaid_jax.core.settings import as_key
+from orcaid_jax.core.settings import as_key, as_settings
 from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
-from orcaid_jax.core.student import NoRules, Student, as_student
+from orcaid_jax.core.student import Student
 from orcaid_jax.logs import is_log, read_log
 from orcaid_jax.offline.arrays import as_dataset
 from orcaid_jax.offline.learning import learn
@@ -26,6 +26,7 @@ from orcaid_jax.offline.resolution import check_resolution
 from orcaid_jax.offline.support import held_stretches
 from orcaid_jax.rules.text import quoted
 from orcaid_jax.students import ObliqueTree
+from orcaid_jax.students.trees import TreeStudent
 
 _FEWEST_ROWS = 10
 
@@ -63,7 +64,10 @@ def fit(
         discrete: Each row's action is one choice: its index, its name, or a score for each action.
         devices: Share the rows among these, such as `jax.devices()`.
     """
-    key, student = as_key(key), as_student(ObliqueTree() if student is None else student)
+    key, student = (
+        as_key(key),
+        as_settings(ObliqueTree() if student is None else student, Student, "ObliqueTree"),
+    )
     if from_log := is_log(obs):
         log = read_log(
             obs,
@@ -94,9 +98,9 @@ def fit(
     student = student.checked(spec)
     # On arrays, CART and the paper's greedy tree stay the published algorithms.
     plain = not (from_log or (isinstance(student, ObliqueTree) and student.refine_steps))
-    if student.max_size is None and not (plain or isinstance(student, NoRules)):
+    if student.max_size is None and isinstance(student, TreeStudent) and not plain:
         student = replace(student, max_size=jnp.float32(np.inf))  # type: ignore[type-var]
-    blank = student.blank(_unnamed(spec))
+    blank = student.init(_unnamed(spec))
     make_room()
 
     def fitted(weight: Float[ArrayLike, "N"]) -> Model:

@@ -12,15 +12,16 @@ from orcaid_jax.core.devices import from_first_device
 from orcaid_jax.core.errors import Status, failure
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import put, select, stack, take
-from orcaid_jax.core.student import NoRules, Stage, Student
+from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import divide, matmul, weighted_mean
 from orcaid_jax.offline.grafting import grafted
 from orcaid_jax.offline.rare import RareRule, propose_rules
 from orcaid_jax.offline.strays import Strays, find_strays
-from orcaid_jax.offline.support import RIVALS, row_errors, supported_tree
+from orcaid_jax.offline.support import RESTARTS, row_errors, supported_tree
 from orcaid_jax.offline.usual import glitches
 from orcaid_jax.students import ObliqueTree
+from orcaid_jax.students.trees import TreeStudent
 
 _RARE_SHARE = 2 / 3  # of the size, at most
 _MUCH_EXPLAINED = 0.2
@@ -34,13 +35,13 @@ def learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Model, plai
     data = jax.tree.map(jnp.nan_to_num, replace(data, target=spec.clip(data.target)))
     blank = replace(blank, status=failure(~finite, Status.DATA))
     strays = find_strays(data.obs if spec.discrete else jnp.hstack([data.obs, data.target]))
-    if isinstance(blank, Tree) and not plain:
+    if isinstance(student, TreeStudent) and isinstance(blank, Tree) and not plain:
         return _tree_and_rare_rules(key, data, strays, student, blank)
     # A tree can split a far group off, but it would set the scale of any other student.
-    weight = jnp.where(strays.lone | isinstance(student, NoRules), strays.weight, 1)
-    stage = Stage(0, student.max_depth, student.max_size, RIVALS)
+    weight = jnp.where(strays.lone | (not isinstance(student, TreeStudent)), strays.weight, 1)
+    request = FitRequest(max_size=student.max_size, restarts=RESTARTS)
     data = replace(data, weight=data.weight * weight)
-    return from_first_device(student.fit(key, data, blank, stage))
+    return from_first_device(student.fit(key, data, blank, request))
 
 
 class _Search(NamedTuple):
@@ -54,7 +55,7 @@ class _Search(NamedTuple):
 
 
 def _tree_and_rare_rules(
-    key: PRNGKeyArray, data: Dataset, strays: Strays, student: Student, blank: Tree
+    key: PRNGKeyArray, data: Dataset, strays: Strays, student: TreeStudent, blank: Tree
 ) -> Tree:
     """Fit a tree. While it misses a rare behaviour, give that a rule and refit the rest."""
     spec, depth = blank.spec, blank.depth

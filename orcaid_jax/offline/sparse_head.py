@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.core.pytree import take
-from orcaid_jax.core.student import chance_gain
 from orcaid_jax.kernels.decimals import round_within
 from orcaid_jax.kernels.least_squares import Line, forward_selection, regress, squared_error
 from orcaid_jax.kernels.moments import Moments, divide, matmul, mean_and_std, moments
+from orcaid_jax.students.trees import chance_gain
 
 _MOST_TERMS, _ROWS_PER_TERM = 8, 4
 

@@ -11,13 +11,13 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import from_first_device
 from orcaid_jax.core.pytree import select
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import Stage, Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import divide, matmul, mean_and_std
 from orcaid_jax.offline.strays import FEWEST_ROWS
 from orcaid_jax.offline.usual import gross_error
+from orcaid_jax.students.trees import Growth, TreeStudent
 
-RIVALS = 2
+RESTARTS = 2
 # Neighbouring rows of a log are nearly alike, so whole stretches are held out: one in five of 50.
 _STRETCHES, _EVERY = 50, 5
 # Independent noise needs 1. Noise that drifts, or has heavy tails, gains far more by chance.
@@ -61,7 +61,7 @@ class _Pruning(NamedTuple):
 def supported_tree(
     key: PRNGKeyArray,
     data: Dataset,
-    student: Student,
+    student: TreeStudent,
     blank: Tree,
     depth: Int[Array, ""],
     size: Float[Array, ""],
@@ -96,11 +96,10 @@ def supported_tree(
         strictness = jnp.float32(_STRICTNESS)[jnp.minimum(state.step, len(_STRICTNESS) - 1)]
         strictness = jnp.where(state.final, state.strictness, strictness)
         rows = replace(data, weight=data.weight * (state.final | (stretch == 0)))
-        # The last rival grows on all rows, since those held out may call for other splits.
-        rivals = jnp.where(first, RIVALS, 1 * state.final)
-        stage = Stage(depth * ~first, depth, size, rivals, (RIVALS + 1) * ~first, strictness)
-        tree = student.fit(jax.random.fold_in(key, state.step), rows, state.tree, stage)
-        assert isinstance(tree, Tree)
+        # The last restart grows on all rows, since those held out may call for other splits.
+        restarts = jnp.where(first, RESTARTS, 1 * state.final)
+        growth = Growth(depth * ~first, depth, size, restarts, (RESTARTS + 1) * ~first, strictness)
+        tree = student.grow(jax.random.fold_in(key, state.step), rows, state.tree, growth)
         tree, own = from_first_device((tree, errors(tree)))
         excess, least = own - state.least, state.least.sum()
         chance = _STANDARD_ERRORS * excess.std(ddof=1) * stretches**0.5

@@ -12,12 +12,12 @@ from orcaid_jax.core.devices import sharded
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import Stage, chance_gain, checked_size
 from orcaid_jax.core.tree import MAX_DEPTH, Tree, level_nodes
 from orcaid_jax.kernels.decimals import between, round_within
 from orcaid_jax.kernels.moments import divide, matmul, mean_and_std
 from orcaid_jax.kernels.sampling import sample_of
 from orcaid_jax.students.constant_heads import mean_actions, pruned, ranked_actions
+from orcaid_jax.students.trees import Growth, TreeStudent, chance_gain, checked_size
 
 _EDGE_ROWS, _MAX_BINS, _ZOOMS = 2048, 4096, 3
 # Of the deviation of a continuous action.
@@ -27,7 +27,7 @@ _NO_GAIN = 1e-7
 
 
 @pytree
-class AxisTree:
+class AxisTree(TreeStudent):
     """Greedy splits by Gini impurity or squared error, and pruning by cost-complexity.
 
     Where a task has masks, a leaf ranks the actions by how often each was chosen where legal.
@@ -51,10 +51,7 @@ class AxisTree:
         min_samples = as_scalar("min_samples", self.min_samples, 1)
         return replace(self, max_size=checked_size(self.max_size, spec), min_samples=min_samples)
 
-    def blank(self, spec: Spec) -> Tree:
-        return Tree.blank(spec, self.max_depth)
-
-    def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, stage: Stage) -> Tree:
+    def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree:
         spec, weight = start.spec, divide(data.weight, data.weight.sum())
         data = data.marked(spec)
         target = data.one_hot(spec).target
@@ -63,7 +60,7 @@ class AxisTree:
         unit = std.max() if spec.discrete else std
         centred = sharded(Dataset(data.obs, divide(target - mean, unit), weight))
         tree = self._grown(
-            key, replace(self.blank(spec), status=start.status), centred, stage.depth
+            key, replace(self.init(spec), status=start.status), centred, growth.depth
         )
         if spec.discrete:
             heads = ranked_actions(tree, replace(data, weight=weight))
@@ -73,13 +70,13 @@ class AxisTree:
             heads = heads._replace(offsets=offsets)
         worth = jnp.where(tree.weights != 0, jnp.inf, 0.0)
         price: ArrayLike = 0.0
-        if stage.strictness is not None:
+        if growth.strictness is not None:
             # In a discrete tree a unit of size must mend a row.
             noise = matmul(weight, centred.target**2).mean()
             noise += heads.errors[len(tree.thresholds) :].sum() / len(spec.actions)
             luck = 1 if spec.discrete else noise * chance_gain(data.count, len(spec.features))
-            price = stage.strictness * luck / data.count
-        return pruned(tree, heads, worth, stage.size, price).tallied(data.obs, weight)
+            price = growth.strictness * luck / data.count
+        return pruned(tree, heads, worth, growth.size, price).tallied(data.obs, weight)
 
     def _grown(self, key: PRNGKeyArray, tree: Tree, data: Dataset, depth: ArrayLike) -> Tree:
         edges = _edges(sample_of(key, data, max(_EDGE_ROWS, self.bins)), self.bins)

@@ -13,7 +13,7 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import NoRules, Stage
+from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.kernels.moments import divide, extent, matmul
 from orcaid_jax.kernels.sampling import sample_within
 
@@ -100,7 +100,7 @@ class Neighbours(Model):
 
 
 @pytree
-class Knn(NoRules):
+class Knn(Student):
     """The nearest states vote, or their actions are averaged. Each feature is scaled by its range.
 
     Attributes:
@@ -119,7 +119,7 @@ class Knn(NoRules):
         check_count("rows", rows, 1, most)
         return replace(self, rows=rows)
 
-    def blank(self, spec: Spec) -> Neighbours:
+    def init(self, spec: Spec) -> Neighbours:
         assert self.rows, "call checked() first"
         none = Dataset.empty(self.rows, spec)
         zeros = none.obs[0]
@@ -134,7 +134,9 @@ class Knn(NoRules):
             status=jnp.int32(0),
         )
 
-    def fit(self, key: PRNGKeyArray, data: Dataset, start: Neighbours, stage: Stage) -> Neighbours:
+    def fit(
+        self, key: PRNGKeyArray, data: Dataset, start: Neighbours, request: FitRequest
+    ) -> Neighbours:
         rows = len(start.weights)
         sample, counts = sample_within(key, data, data.weight > 0, rows)
         sample = replace(sample, weight=divide(sample.weight, counts))

@@ -16,7 +16,7 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import NoRules, Stage
+from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.kernels.moments import divide, matmul, mean_and_std
 
 # Of the preconditioner's diagonal, so that float32 can factor it when features repeat.
@@ -58,7 +58,7 @@ class Margins(Model):
 
 
 @pytree
-class Svm(NoRules):
+class Svm(Student):
     """Each action against the rest where it is legal, by the squared hinge loss, with L-BFGS.
 
     On standardised features this is scikit-learn's `LinearSVC`. For continuous actions, which are
@@ -76,11 +76,11 @@ class Svm(NoRules):
         check_count("steps", self.steps, 1, 100_000)
         return replace(self, cost=as_scalar("cost", self.cost, 1e-9))
 
-    def blank(self, spec: Spec) -> Margins:
+    def init(self, spec: Spec) -> Margins:
         zeros = jnp.zeros((len(spec.actions), len(spec.features)), jnp.float32)
         return Margins(zeros, zeros[:, 0], zeros[0], spec=spec, status=jnp.int32(0))
 
-    def fit(self, key: PRNGKeyArray, data: Dataset, start: Margins, stage: Stage) -> Margins:
+    def fit(self, key: PRNGKeyArray, data: Dataset, start: Margins, request: FitRequest) -> Margins:
         data = sharded(data.marked(start.spec))
         centre, spread = mean_and_std(data.obs, data.weight)
         rows = jnp.column_stack([divide(data.obs - centre, spread), jnp.ones_like(data.weight)])

@@ -11,13 +11,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.method import Method
 from orcaid_jax.core.policy import Actor, HostPolicy
 from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs.rollout import runs_on_device
-from orcaid_jax.loop.distiller import Problem
-from orcaid_jax.loop.method import Method
+from orcaid_jax.loop.distiller import Distiller
 from orcaid_jax.teachers.adoption import adopt
 
 MAX_CASES = 1_000_000
@@ -51,7 +51,7 @@ class SharedInputs:
     def on_device(self) -> bool:
         return not isinstance(self.teachers, list)
 
-    def problem(self, case: Case) -> Problem:
+    def problem(self, case: Case) -> tuple[Distiller, PRNGKeyArray]:
         if self.on_device:
             # One teacher is not indexed by case, so that a vmapped product shares its weights.
             several = any(len(leaf) > 1 for leaf in jax.tree.leaves(self.teachers))
@@ -60,7 +60,7 @@ class SharedInputs:
             teacher = self.teachers[case.teacher]
         key = jax.random.wrap_key_data(case.key, impl=self.generator)
         student, method = _with(self.student, case.student), _with(self.method, case.method)
-        return Problem(key, self.env, teacher, student, method)
+        return Distiller(self.env, teacher, student, method), key
 
 
 def grid(
@@ -86,7 +86,8 @@ def grid(
         {name: column[name] for name in its_lists},
         {name: column[name] for name in other_lists},
     )
-    together = _stacked(teachers) if runs_on_device(env, *teachers) else teachers
+    on_device = runs_on_device(env, *teachers) and not student.on_host
+    together = _stacked(teachers) if on_device else teachers
     return SharedInputs(env, together, student, method, jax.random.key_impl(keys)), cases
 
 

@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Int
+from jaxtyping import Int, PRNGKeyArray
 
 from orcaid_jax.core.devices import as_numpy
 from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.pytree import stack, take
 from orcaid_jax.core.run import Run
-from orcaid_jax.loop.distiller import Problem, run_loop, run_shapes, scanned
+from orcaid_jax.loop.distiller import Distiller
+from orcaid_jax.loop.running import run_loop, run_shapes
 from orcaid_jax.sweeps.grid import Case, SharedInputs
 
 AXIS = "orcaid_cases"
@@ -31,7 +32,7 @@ def parts(
     count = len(cases.seed)
     if not common.on_device:
         for case in range(done, count):
-            yield as_numpy(stack([_on_its_own(common.problem(take(cases, case)), case)]))
+            yield as_numpy(stack([_on_its_own(*common.problem(take(cases, case)), case)]))
         return
     width, threads = concurrency(count, mesh, batch)
     common, cases = as_numpy((common, cases))
@@ -51,13 +52,13 @@ def parts(
             width, threads = -(-width // 2), -(-threads // 2)
 
 
-def _on_its_own(problem: Problem, case: int) -> Run:
+def _on_its_own(loop: Distiller, key: PRNGKeyArray, case: int) -> Run:
     """Code on the host can raise, where a compiled program only sets a status."""
     try:
-        return run_loop(problem)
+        return run_loop(loop, key)
     except Exception as error:
         warnings.warn(f"Run {case} failed: {error!r}", OrcaidWarning, stacklevel=4)
-        blank = jax.tree.map(jnp.zeros_like, run_shapes(problem))
+        blank = jax.tree.map(jnp.zeros_like, run_shapes(loop, key))
         return replace(blank, policy=replace(blank.policy, status=jnp.int32(Status.RAISED)))
 
 
@@ -114,8 +115,8 @@ def _part(common: SharedInputs, cases: Case, mesh: Mesh) -> Run:
 
     def on_one_device(common: SharedInputs, cases: Case) -> Run:
         if len(cases.seed) == 1:
-            return stack([scanned(common.problem(take(cases, 0)))])
-        return jax.vmap(lambda case: scanned(common.problem(case)))(cases)
+            return stack([run_loop(*common.problem(take(cases, 0)))])
+        return jax.vmap(lambda case: run_loop(*common.problem(case)))(cases)
 
     shared, own = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(

@@ -11,14 +11,15 @@ from jaxtyping import Array, PRNGKeyArray
 from orcaid_jax.core.devices import Devices, mesh_of
 from orcaid_jax.core.errors import Interrupted, OrcaidError, Status
 from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.method import Method
+from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import is_traced, pytree, take, under_jit
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs import make
 from orcaid_jax.loop.checkpoints import Checkpoints, run_name
-from orcaid_jax.loop.distiller import Progress, ignore_progress, run_shapes
-from orcaid_jax.loop.method import Method
+from orcaid_jax.loop.running import run_shapes
 from orcaid_jax.recipes import recipe
 from orcaid_jax.sweeps.grid import MAX_CASES, Case, grid, teachers_of
 from orcaid_jax.sweeps.parts import AXIS, all_at_once, parts
@@ -125,7 +126,7 @@ def sweep(
     if checkpoint is not None:
         name = run_name(env, teachers, (cases, common.student, common.method))
         store = Checkpoints(checkpoint, name, mesh.is_multi_process)
-        finished = list(_restored(store, run_shapes(common.problem(take(cases, 0)))))
+        finished = list(_restored(store, run_shapes(*common.problem(take(cases, 0)))))
     done, report = (
         sum(len(part.chosen) for part in finished),
         progress or ignore_progress,

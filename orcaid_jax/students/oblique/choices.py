@@ -12,7 +12,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select
-from orcaid_jax.core.student import Stage
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.least_squares import Elimination, eliminate, regress
 from orcaid_jax.kernels.moments import Moments, combine, group_moments
@@ -23,6 +22,7 @@ from orcaid_jax.students.oblique.leaves import affordable
 from orcaid_jax.students.oblique.losses import WrongAction, WrongScores, chances
 from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import for_every_node
+from orcaid_jax.students.trees import Growth
 
 # A unit of size must mend this many rows, or have this Wald statistic, whatever the budget.
 _LEAST_ROWS, _LEAST_EVIDENCE = 1.0, 0.6
@@ -33,14 +33,14 @@ _RIDGE = 1.0
 
 
 def with_actions(data: Dataset, settings: Settings) -> Shaper:
-    def shaped(key: PRNGKeyArray, tree: Tree, stage: Stage, warm: Bool[ArrayLike, ""]) -> Tree:
-        tree = _grown(key, tree, data, stage, settings)
+    def shaped(key: PRNGKeyArray, tree: Tree, growth: Growth, warm: Bool[ArrayLike, ""]) -> Tree:
+        tree = _grown(key, tree, data, growth, settings)
         heads, names = ranked_actions(tree, data), jnp.arange(len(tree.region), dtype=jnp.int32)
         tree = replace(tree, region=names, offsets=heads.offsets[len(tree.thresholds) :])
         tilts = Tilts.of(tree, data, WrongAction())
         sparser = functools.partial(tilts.sparser, tree)
-        rows = _LEAST_ROWS * (1 if stage.strictness is None else stage.strictness)
-        return pruned(tree, heads, tilts.worth, stage.size, rows / data.count, sparser)
+        rows = _LEAST_ROWS * (1 if growth.strictness is None else growth.strictness)
+        return pruned(tree, heads, tilts.worth, growth.size, rows / data.count, sparser)
 
     return shaped
 
@@ -48,30 +48,34 @@ def with_actions(data: Dataset, settings: Settings) -> Shaper:
 def with_scores(data: Dataset, settings: Settings) -> Shaper:
     least_price = _LEAST_EVIDENCE / data.count
 
-    def shaped(key: PRNGKeyArray, tree: Tree, stage: Stage, warm: Bool[ArrayLike, ""]) -> Tree:
+    def shaped(key: PRNGKeyArray, tree: Tree, growth: Growth, warm: Bool[ArrayLike, ""]) -> Tree:
         scores = select(warm, tree.outputs(data.obs), jnp.zeros_like(data.target))
         newton = functools.partial(_newton_moments, scores, data)
-        tree = _grown(key, tree, data, stage, settings)
+        tree = _grown(key, tree, data, growth, settings)
         if tree.depth:
             leaves = newton(tree)
             dense = _regressed(tree, leaves, jnp.ones_like(tree.gains, bool))
             nodes = _eliminated(for_every_node(leaves, jax.vmap(combine)))
             tilts = Tilts.of(dense, data, WrongScores())
-            tree = prune_splits(tree, tilts, nodes, stage.size, warm * least_price)
+            tree = prune_splits(tree, tilts, nodes, growth.size, warm * least_price)
         tree, leaves = (
             replace(tree, region=jnp.arange(len(tree.region), dtype=jnp.int32)),
             newton(tree),
         )
         price = _eliminated(leaves).price
-        return _regressed(tree, leaves, affordable(tree, price * (price > least_price), stage.size))
+        return _regressed(
+            tree, leaves, affordable(tree, price * (price > least_price), growth.size)
+        )
 
     return shaped
 
 
-def _grown(key: PRNGKeyArray, tree: Tree, data: Dataset, stage: Stage, settings: Settings) -> Tree:
+def _grown(
+    key: PRNGKeyArray, tree: Tree, data: Dataset, growth: Growth, settings: Settings
+) -> Tree:
     if not tree.depth:
         return tree
-    tree = grow(key, tree, data.one_hot(tree.spec), stage.keep, stage.depth, settings)
+    tree = grow(key, tree, data.one_hot(tree.spec), growth.keep, growth.depth, settings)
     return without_starved_leaves(tree, data, settings.min_samples / 2)
 
 

@@ -11,7 +11,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import sharded
 from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.pytree import select
-from orcaid_jax.core.student import Stage, step_toward
+from orcaid_jax.core.student import step_toward
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.students.oblique.choices import with_actions, with_scores
 from orcaid_jax.students.oblique.formulas import with_formulas
@@ -21,10 +21,11 @@ from orcaid_jax.students.oblique.rounding import rounded
 from orcaid_jax.students.oblique.scaling import Scaling
 from orcaid_jax.students.oblique.screening import on_useful_features
 from orcaid_jax.students.oblique.settings import Settings
+from orcaid_jax.students.trees import Growth
 
 # A new tree is pruned and refined in turn this many times, since small cuts heal best.
 _PASSES = 4
-# Rivals take these depths in turn, counted from the one at which a dense tree fills the budget.
+# Restarts take these depths in turn, counted from the one at which a dense tree fills the budget.
 # A tree grown to size often beats a deeper one that is cut down, unless the rules are sparse.
 _EXTRA_LEVELS = (99, 0, 1, 0)
 _LIFTING_TURN = 2
@@ -34,7 +35,7 @@ def fit_tree(
     key: PRNGKeyArray,
     data: Dataset,
     start: Tree,
-    stage: Stage,
+    growth: Growth,
     scaling: Scaling,
     settings: Settings,
 ) -> Tree:
@@ -45,7 +46,7 @@ def fit_tree(
         loss = WrongScores() if spec.masked else WrongAction()
     fit_key, round_key = jax.random.split(key)
     tree = on_useful_features(
-        lambda tree, data: _best_tree(fit_key, tree, data, loss, stage, settings),
+        lambda tree, data: _best_tree(fit_key, tree, data, loss, growth, settings),
         scaling.scaled(start),
         data,
         settings.max_features,
@@ -57,39 +58,39 @@ def fit_tree(
 
 
 def _best_tree(
-    key: PRNGKeyArray, start: Tree, data: Dataset, loss: Loss, stage: Stage, settings: Settings
+    key: PRNGKeyArray, start: Tree, data: Dataset, loss: Loss, growth: Growth, settings: Settings
 ) -> Tree:
-    """The tree that `start` leads to, or a rival with less error."""
+    """The tree that `start` leads to, or a restart with less error."""
     key, sample_key = jax.random.split(key)
     if isinstance(loss, ClippedSquares):
         shaped = with_formulas(sample_key, data, start.spec, loss, settings)
     else:
         shaped = (with_scores if start.spec.masked else with_actions)(data, settings)
     if not settings.refine_steps:
-        return shaped(key, start, stage, False)
+        return shaped(key, start, growth, False)
 
     def one_pass(
-        key: PRNGKeyArray, tree: Tree, stage: Stage, warm: Bool[ArrayLike, ""]
+        key: PRNGKeyArray, tree: Tree, growth: Growth, warm: Bool[ArrayLike, ""]
     ) -> tuple[Tree, Array]:
         shape_key, refine_key = jax.random.split(key)
-        tree = shaped(shape_key, tree, stage, warm)
+        tree = shaped(shape_key, tree, growth, warm)
         return refine(refine_key, tree, data, loss, settings.refine_steps)
 
     def attempt(number: Array, best: tuple[Tree, Array]) -> tuple[Tree, Array]:
-        keep = jnp.where(number > 0, 0, stage.keep)
-        depth = jnp.where(number > 0, _rival_depth(start, stage, number), stage.depth)
+        keep = jnp.where(number > 0, 0, growth.keep)
+        depth = jnp.where(number > 0, _restart_depth(start, growth, number), growth.depth)
         passes = jnp.where(keep == 0, _PASSES, 1)
 
         def step(done: Array, latest: tuple[Tree, Array]) -> tuple[Tree, Array]:
-            tree, size = latest[0], stage.size
+            tree, size = latest[0], growth.size
             if size is not None:
                 size = step_toward(tree.size, size, passes - done)
                 size = jnp.where((done == 0) & (passes > 1), jnp.inf, size)
-            this = stage._replace(keep=jnp.where(done > 0, depth, keep), depth=depth, size=size)
+            this = growth._replace(keep=jnp.where(done > 0, depth, keep), depth=depth, size=size)
             warm = (done > 0) | ((keep > 0) & (keep == depth))
-            if stage.strictness is not None and tree.depth > 1:
-                # A lone fit has no later round to mend a greedy root, so one rival tries another.
-                lifts = (keep == 0) & (done == 1) & (stage.turn + number == _LIFTING_TURN)
+            if growth.strictness is not None and tree.depth > 1:
+                # A lone fit has no later round to mend a greedy root, so one restart tries another.
+                lifts = (keep == 0) & (done == 1) & (growth.turn + number == _LIFTING_TURN)
                 regrown = _with_lifted_root(tree), this._replace(keep=1, size=jnp.inf)
                 (tree, this), warm = select(lifts, regrown, (tree, this)), warm & ~lifts
             return one_pass(jax.random.fold_in(key, number * _PASSES + done), tree, this, warm)
@@ -97,7 +98,7 @@ def _best_tree(
         tried = jax.lax.fori_loop(0, passes, step, (start, best[1]))
         return select((number == 0) | (tried[1] < best[1]), tried, best)
 
-    return jax.lax.fori_loop(0, 1 + stage.rivals, attempt, (start, jnp.float32(0)))[0]
+    return jax.lax.fori_loop(0, 1 + growth.restarts, attempt, (start, jnp.float32(0)))[0]
 
 
 def _with_lifted_root(tree: Tree) -> Tree:
@@ -110,12 +111,12 @@ def _with_lifted_root(tree: Tree) -> Tree:
     )
 
 
-def _rival_depth(tree: Tree, stage: Stage, number: Int[Array, ""]) -> Int[ArrayLike, ""]:
-    if stage.size is None:
-        return stage.depth
+def _restart_depth(tree: Tree, growth: Growth, number: Int[Array, ""]) -> Int[ArrayLike, ""]:
+    if growth.size is None:
+        return growth.depth
     _, actions, features = tree.gains.shape
     depths = np.arange(tree.depth)
     head = 0 if tree.spec.free_choice else actions * (features + 1)
     dense = (2**depths - 1) * features + 2**depths * (depths + head)
-    extra = jnp.int32(_EXTRA_LEVELS)[(stage.turn + number) % len(_EXTRA_LEVELS)]
-    return jnp.minimum(jnp.sum(dense < stage.size, dtype=jnp.int32) + extra, stage.depth)
+    extra = jnp.int32(_EXTRA_LEVELS)[(growth.turn + number) % len(_EXTRA_LEVELS)]
+    return jnp.minimum(jnp.sum(dense < growth.size, dtype=jnp.int32) + extra, growth.depth)

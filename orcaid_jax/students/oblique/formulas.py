@@ -10,7 +10,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import Stage, chance_gain
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.least_squares import eliminate, regress
 from orcaid_jax.kernels.moments import combine, divide
@@ -27,6 +26,7 @@ from orcaid_jax.students.oblique.losses import ClippedSquares
 from orcaid_jax.students.oblique.merging import merge, touching_leaves
 from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import for_every_node
+from orcaid_jax.students.trees import Growth, chance_gain
 
 _ADJACENCY_ROWS = 4096
 
@@ -38,25 +38,25 @@ def with_formulas(
     unclipped = unclip_linear_actions(data, loss.bounds) if clipped else data
     sample = sample_of(key, data, _ADJACENCY_ROWS)
 
-    def shaped(key: PRNGKeyArray, tree: Tree, stage: Stage, warm: Bool[ArrayLike, ""]) -> Tree:
+    def shaped(key: PRNGKeyArray, tree: Tree, growth: Growth, warm: Bool[ArrayLike, ""]) -> Tree:
         latent = unclipped
         if clipped and settings.refine_steps:
             # Least squares cannot see the clip, so it is given targets that allow for it.
             latent = select(warm, through_the_clip(tree, data, loss.bounds), unclipped)
         luck = None
-        if stage.strictness is not None:
-            luck = stage.strictness * chance_gain(data.count, data.obs.shape[1]) / data.count
+        if growth.strictness is not None:
+            luck = growth.strictness * chance_gain(data.count, data.obs.shape[1]) / data.count
         if tree.depth:
-            tree = grow(key, tree, latent, stage.keep, stage.depth, settings)
-            if stage.size is not None or luck is not None:
-                tree = _pruned(tree, latent, loss, stage.size, luck)
+            tree = grow(key, tree, latent, growth.keep, growth.depth, settings)
+            if growth.size is not None or luck is not None:
+                tree = _pruned(tree, latent, loss, growth.size, luck)
             tree = without_starved_leaves(tree, data, settings.min_samples / 2)
         adjacent = touching_leaves(tree, sample)
         tree, regions = merge(tree, leaf_moments(tree, latent), adjacent, settings.max_mse)
         tolerance = settings.tolerance
         if luck is not None:
             tolerance = jnp.maximum(tolerance, divide(luck, regions.weight)[:, None])
-        return fit_heads(tree, regions, tolerance, stage.size)
+        return fit_heads(tree, regions, tolerance, growth.size)
 
     return shaped
 

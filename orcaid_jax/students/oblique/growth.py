@@ -9,15 +9,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.student import Stage
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.sampling import sample_within
 from orcaid_jax.students.oblique.search import Split, find_split
 from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import bypass
+from orcaid_jax.students.trees import Growth
 
 # Grows and prunes a tree, and fits its heads. The flag says if its old heads are still of use.
-Shaper = Callable[[PRNGKeyArray, Tree, Stage, Bool[ArrayLike, ""]], Tree]
+Shaper = Callable[[PRNGKeyArray, Tree, Growth, Bool[ArrayLike, ""]], Tree]
 
 
 def grow(

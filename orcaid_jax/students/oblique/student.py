@@ -10,19 +10,22 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import MAX_WIDTH, Spec
-from orcaid_jax.core.student import Stage, checked_size
+from orcaid_jax.core.student import FitRequest
 from orcaid_jax.core.tree import MAX_DEPTH, Tree
 from orcaid_jax.kernels.moments import divide
 from orcaid_jax.students.oblique.fitting import fit_tree
 from orcaid_jax.students.oblique.scaling import NO_ERROR, Scaling
 from orcaid_jax.students.oblique.screening import affordable_features
 from orcaid_jax.students.oblique.settings import Settings
+from orcaid_jax.students.trees import Growth, TreeStudent, checked_size
 
 _MAX_COMPONENTS = 64
+# Trees between whole actions take this many depths in turn, down from the greatest.
+_DEPTHS = 4
 
 
 @pytree
-class ObliqueTree:
+class ObliqueTree(TreeStudent):
     """A tree of hyperplane splits with a linear head in each region (ORCAID sections 4.2 to 4.4).
 
     For discrete actions a head is one action or, where a task has masks, a linear score for each.
@@ -94,13 +97,19 @@ class ObliqueTree:
             max_features=features,
         )
 
-    def blank(self, spec: Spec) -> Tree:
-        return Tree.blank(spec, self.max_depth)
-
-    def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, stage: Stage) -> Tree:
+    def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree:
         data = data.marked(start.spec)
         scaling = Scaling.of(data, start.spec)
-        return fit_tree(key, data, start, stage, scaling, self._settings(scaling, start.spec))
+        return fit_tree(key, data, start, growth, scaling, self._settings(scaling, start.spec))
+
+    def _growth(self, request: FitRequest, spec: Spec) -> Growth:
+        growth = super()._growth(request, spec)
+        if not spec.free_choice:
+            return growth
+        # Equally faithful trees differ widely in return here, so each round tries a new one.
+        fewer = 0 if self.max_size is None else jnp.int32(request.round) % _DEPTHS
+        depth = jnp.minimum(jnp.maximum(growth.depth - fewer, 1), growth.depth)
+        return Growth(0, depth, request.max_size)
 
     def _settings(self, scaling: Scaling, spec: Spec) -> Settings:
         assert self.min_samples is not None, "call checked() first"

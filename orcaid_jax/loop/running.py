@@ -1,0 +1,98 @@
+"""Whole runs: one scan of the steps, or a Python loop that can report, save and be stopped."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+from jaxtyping import PRNGKeyArray
+
+from orcaid_jax.core.devices import spans_hosts
+from orcaid_jax.core.errors import Interrupted, OrcaidError
+from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.progress import Progress, ignore_progress
+from orcaid_jax.core.pytree import is_traced, under_jit
+from orcaid_jax.core.run import Run
+from orcaid_jax.loop.checkpoints import Checkpoints, run_name
+from orcaid_jax.loop.distiller import Distiller, Metrics, confirmed, state_shapes
+from orcaid_jax.loop.selection import selected
+from orcaid_jax.loop.state import LoopState
+
+Callback = Callable[[Metrics], object]
+
+
+def run_loop(
+    loop: Distiller,
+    key: PRNGKeyArray,
+    callback: Callback | None = None,
+    progress: Progress | None = None,
+    checkpoint: PathLike | None = None,
+) -> Run:
+    watched = progress is not None or checkpoint is not None
+    traced = under_jit() or is_traced((loop, key))
+    if traced and watched:
+        raise OrcaidError("distill cannot run under jit or vmap with progress= or checkpoint=")
+    if not traced and (watched or callback or loop.host_reason):
+        return _in_python(loop, key, callback, progress or ignore_progress, checkpoint)
+    return loop.result(_all_rounds(loop, loop.init(key), callback))
+
+
+def run_shapes(loop: Distiller, key: PRNGKeyArray) -> Run:
+    return jax.eval_shape(selected, loop.student, loop.method, state_shapes(loop, key))
+
+
+@jax.jit(static_argnames="callback")
+def _all_rounds(loop: Distiller, state: LoopState, callback: Callback | None) -> LoopState:
+    def step(state: LoopState, _: None) -> tuple[LoopState, None]:
+        state, metrics = loop.step(state)
+        if callback is not None:
+            jax.debug.callback(functools.partial(_report, callback), metrics)
+        return state, None
+
+    return jax.lax.scan(step, state, length=loop.rounds)[0]
+
+
+def _report(callback: Callback | None, metrics: Metrics) -> None:
+    if callback is not None and metrics["active"]:
+        callback(jax.device_get(metrics))
+
+
+def _in_python(
+    loop: Distiller,
+    key: PRNGKeyArray,
+    callback: Callback | None,
+    progress: Progress,
+    checkpoint: PathLike | None,
+) -> Run:
+    store = None if checkpoint is None else _store(loop, key, checkpoint)
+
+    def saved(state: LoopState) -> LoopState:
+        if store is not None:
+            store.save(0, state._replace(key=None))  # type: ignore[arg-type]
+        return jax.block_until_ready(state)
+
+    like = None if store is None else state_shapes(loop, key)._replace(key=None)  # type: ignore[arg-type]
+    if store is None or (state := store.load(0, like)) is None:
+        progress(0, loop.rounds)
+        state = saved(loop.init(key))
+    state = state._replace(key=key)
+    try:
+        while not state.finished:
+            if state.round:
+                progress(int(state.round), loop.rounds)
+            after, metrics = loop.step(state)
+            state = saved(after)
+            _report(callback, metrics)
+        state = saved(confirmed(loop, state))
+    except KeyboardInterrupt:
+        if state.history.played.any():
+            raise Interrupted(selected(loop.student, loop.method, state)) from None
+        raise
+    progress(loop.rounds, loop.rounds)
+    return loop.result(state)
+
+
+def _store(loop: Distiller, key: PRNGKeyArray, folder: PathLike) -> Checkpoints:
+    if loop.student.on_host:
+        raise OrcaidError("a checkpoint holds arrays only, so a student on the host can keep none")
+    name = run_name(loop.env, [loop.teacher], (key, loop.student, loop.method))
+    return Checkpoints(folder, name, spans_hosts())

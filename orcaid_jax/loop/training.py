@@ -1,0 +1,182 @@
+"""The pure parts of `init` and `step`. Between them come the simulator and the teacher."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.devices import from_first_device
+from orcaid_jax.core.errors import OrcaidError, first_failure
+from orcaid_jax.core.method import Method, Plan, RoundInfo
+from orcaid_jax.core.model import Model
+from orcaid_jax.core.pytree import put, take
+from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
+from orcaid_jax.core.student import FitRequest, Student
+from orcaid_jax.loop.collect import Batching, joined
+from orcaid_jax.loop.labels import Labelled
+from orcaid_jax.loop.scoring import recorded, score, thinned
+from orcaid_jax.loop.state import Keys, LoopState
+
+_LOGGED = (
+    "size",
+    "mean_return",
+    "teacher_return",
+    "standard_error",
+    "fidelity",
+    "error_on_teacher_states",
+    "error_on_own_states",
+    "win_rate",
+    "rows",
+    "samples",
+    "steps",
+)
+
+
+@jax.jit(static_argnames="batching")
+def blank_state(
+    key: PRNGKeyArray, blank: Model, student: Student, method: Method, batching: Batching
+) -> LoopState:
+    rounds, zero = method.most_fits(student), jnp.int32(0)
+    unseen = jax.tree.map(jnp.zeros_like, jax.eval_shape(thinned, key, batching.empty(blank.spec)))
+    record = jax.tree.map(jnp.zeros_like, jax.eval_shape(score, blank, unseen, unseen))
+    history = jax.tree.map(
+        lambda part: jnp.full((rounds, *part.shape), part, part.dtype),
+        record._replace(policy=blank),
+    )
+    data, no = Dataset.empty(method.capacity(student), blank.spec), jnp.bool(False)
+    return LoopState(key, zero, history, unseen, data, zero, zero, FitRequest(), None, no, zero)
+
+
+@jax.jit(static_argnames="batching")
+def teacher_requests(
+    key: PRNGKeyArray, method: Method, batching: Batching
+) -> tuple[PRNGKeyArray, RolloutRequest]:
+    requests = [RolloutRequest(0, 1, teacher_share=1, fills=True, set_steps=batching.steps)]
+    requests += [RolloutRequest(0, 0, teacher_share=1, fills=True)] * method.fresh_starts
+    return Keys.of(key, 0).starts(len(requests)), joined(requests)
+
+
+@jax.jit
+def first_plan(
+    student: Student, method: Method, state: LoopState, batches: RolloutBatch
+) -> tuple[LoopState, Dataset | None]:
+    keys = Keys.of(state.key, 0)
+    steps = state.history.steps.at[0].set(batches.steps.sum(dtype=jnp.int32))
+    state = state._replace(
+        history=state.history._replace(steps=steps),
+        teacher=thinned(keys.sample, take(batches, 0)),
+        status=first_failure(*batches.status),
+    )
+    memory, plan = method.init(keys.plan, _info(method, state, batches), student)
+    return _planned(student, method, state, memory, plan)
+
+
+def fit_arguments(state: LoopState) -> tuple[PRNGKeyArray, Dataset, Model, FitRequest]:
+    start = take(state.history.policy, state.start)
+    key = Keys.of(state.key, state.round).fit
+    return key, state.data.for_student(start.spec), start, state.request
+
+
+def with_model(state: LoopState, model: Model) -> LoopState:
+    wanted = take(state.history.policy, 0)
+    if not isinstance(model, Model) or _shapes(model) != _shapes(wanted):
+        raise OrcaidError(
+            "the student's fit must return a model with the fields and shapes of its init; "
+            "ox.check_student says more"
+        )
+    entry = take(state.history, state.round)._replace(
+        policy=from_first_device(model), samples=state.samples, rows=state.data.count
+    )
+    status = first_failure(state.status, model.status)
+    return state._replace(history=put(state.history, state.round, entry), status=status)
+
+
+@jax.jit
+def fitted(student: Student, state: LoopState) -> LoopState:
+    return with_model(state, student.fit(*fit_arguments(state)))
+
+
+@jax.jit
+def model_requests(
+    student: Student, method: Method, state: LoopState
+) -> tuple[PRNGKeyArray, RolloutRequest]:
+    """The scored episodes, those to learn from, and the method's own. None after a failure."""
+    round, all_sets = state.round, state.teacher.batches
+    requests = [RolloutRequest(round, all_sets // method.sets)]
+    if method.fresh_starts:
+        more = round + 1 < method.most_fits(student)
+        requests.append(RolloutRequest(round, 0, method.teacher_share(round + 1), fills=more))
+    wanted = joined(requests + method.extra_rollouts(state.memory, round, all_sets))
+    fine = state.status == 0
+    wanted = wanted._replace(batches=wanted.batches * fine, fills=wanted.fills & fine)
+    return Keys.of(state.key, round + 1).starts(jnp.size(wanted.round)), wanted
+
+
+@jax.jit
+def next_plan(
+    student: Student,
+    method: Method,
+    state: LoopState,
+    requests: RolloutRequest,
+    batches: RolloutBatch,
+) -> tuple[LoopState, Dataset | None]:
+    keys = Keys.of(state.key, state.round + 1)
+    state = state._replace(
+        round=state.round + 1,
+        history=recorded(keys.sample, state.history, requests, batches, state.teacher),
+        status=first_failure(state.status, *batches.status),
+    )
+    memory, plan = method.update(keys.plan, state.memory, _info(method, state, batches), student)
+    return _planned(student, method, state, memory, plan)
+
+
+@jax.jit
+def with_rows(state: LoopState, answers: Labelled) -> LoopState:
+    status = first_failure(state.status, answers.status)
+    return _added(state, answers.data)._replace(
+        status=status, finished=state.finished | (status != 0)
+    )
+
+
+@jax.jit
+def metrics_of(before: LoopState, after: LoopState) -> dict[str, Array]:
+    round: Int[Array, ""] = jnp.maximum(after.round - 1, 0)
+    figures = {name: getattr(after.history, name)[round] for name in _LOGGED}
+    return {"round": round, "active": ~before.finished, "status": after.status, **figures}
+
+
+def _info(method: Method, state: LoopState, batches: RolloutBatch) -> RoundInfo:
+    place = int(method.fresh_starts)
+    own, extra = take(batches, place), take(batches, slice(place + 1, None))
+    return RoundInfo(state.round, own, state.data, state.history, state.teacher, extra)
+
+
+def _planned(
+    student: Student, method: Method, state: LoopState, memory: object, plan: Plan
+) -> tuple[LoopState, Dataset | None]:
+    """The state for the next fit, and the queries whose answers it still lacks."""
+    finished = (state.round >= method.most_fits(student)) | plan.finished | (state.status != 0)
+    sizes = [jnp.float32(x) for x in (plan.request.max_size, student.max_size) if x is not None]
+    request = FitRequest(
+        state.round,
+        jnp.min(jnp.stack(sizes)) if sizes else None,
+        jnp.int32(plan.request.restarts) * (state.round > 0),  # the first fit is a fresh one
+        jnp.bool(plan.request.simplest),
+        None if plan.request.stage is None else jnp.int32(plan.request.stage),
+    )
+    start = jnp.int32(jnp.maximum(state.round - 1, 0) if plan.start is None else plan.start)
+    state = state._replace(
+        data=plan.data, start=start, request=request, memory=memory, finished=finished
+    )
+    labelled, queries = (
+        rows and rows.first(len(rows.weight) * ~finished) for rows in (plan.labelled, plan.queries)
+    )
+    return state if labelled is None else _added(state, labelled), queries
+
+
+def _added(state: LoopState, rows: Dataset) -> LoopState:
+    return state._replace(data=state.data.append(rows), samples=state.samples + rows.count)
+
+
+def _shapes(model: Model) -> tuple[object, list[tuple[int, ...]]]:
+    return jax.tree.structure(model), [jnp.shape(leaf) for leaf in jax.tree.leaves(model)]

@@ -1,0 +1,72 @@
+"""What the students that grow trees have in common."""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.settings import as_scalar
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.core.student import FitRequest, Student
+from orcaid_jax.core.tree import Tree
+
+
+class Growth(NamedTuple):
+    """What one fit is to do with the tree that it starts from."""
+
+    keep: Int[ArrayLike, ""]  # levels taken over from that tree
+    depth: Int[ArrayLike, ""]  # levels after the fit
+    size: Float[ArrayLike, ""] | None  # the size not to exceed
+    restarts: Int[ArrayLike, ""] = 0  # trees grown afresh, which win if they fit better
+    turn: Int[ArrayLike, ""] = 0  # counts the fits, so that restarts differ from one to the next
+    # How many times over each unit of size must earn what chance would give it. None for a
+    # teacher's own labels, which have no noise.
+    strictness: Float[ArrayLike, ""] | None = None
+
+
+class TreeStudent(Student):
+    max_depth: int
+
+    @property
+    def stages(self) -> int:
+        return max(self.max_depth, 1)
+
+    def init(self, spec: Spec) -> Tree:
+        return Tree.blank(spec, self.max_depth)
+
+    def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, request: FitRequest) -> Tree:
+        if request.stage is None:
+            return self.grow(key, data, start, self._growth(request, start.spec))
+        depth = jnp.minimum(request.stage, self.max_depth)
+        return self.grow(
+            key, data, start, Growth(jnp.int32(request.stage) - 1, depth, request.max_size)
+        )
+
+    @abstractmethod
+    def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree: ...
+
+    def _growth(self, request: FitRequest, spec: Spec) -> Growth:
+        # The simplest tree between whole actions needs one condition.
+        depth = jnp.where(
+            request.simplest, min(int(spec.free_choice), self.max_depth), self.max_depth
+        )
+        depth = jnp.int32(depth)
+        keep, restarts = depth * jnp.greater(request.round, 0), request.restarts * (depth > 0)
+        return Growth(keep, depth, request.max_size, restarts, request.round)
+
+
+def checked_size(max_size: Any, spec: Spec) -> Float[Array, ""] | None:
+    """The smallest rule is one discrete action, or else one constant for each action."""
+    least = 1 if spec.free_choice else len(spec.actions)
+    return None if max_size is None else as_scalar("max_size", max_size, least)
+
+
+def chance_gain(rows: Int[ArrayLike, ""], features: int) -> Float[Array, ""]:
+    """The fall in summed squared error, in noise variances, that a term seldom gets by luck.
+
+    This is the extended Bayesian information criterion, with a little more for short logs.
+    """
+    return jnp.log(jnp.float32(rows)) + 2 * math.log(features) + 2
