@@ -20,7 +20,7 @@ import orcaid_jax as ox
 from orcaid_jax.envs.rollout import rollout
 from orcaid_jax.kernels.moments import matmul
 from orcaid_jax.kernels.split_error import pack, split_errors
-from orcaid_jax.teachers.adoption import adopt
+from orcaid_jax.teachers.wrapping import wrap
 
 ROWS, DEPTH, SEEDS = 20_000, 4, 9
 WARM_UPS = 4
@@ -33,7 +33,7 @@ def visited(seed, env, teacher, rows):
     key, states = jax.random.key(seed), np.empty((0, len(env.spec.features)), np.float32)
     while len(states) < rows:
         key, batch_key = jax.random.split(key)
-        episodes = rollout(jax.random.split(batch_key, 20), env, adopt(teacher, env, "teacher"))
+        episodes = rollout(jax.random.split(batch_key, 20), env, wrap(teacher, env, "teacher"))
         states = np.vstack([states, episodes.obs[episodes.alive]])
     return states[:rows], np.asarray(jax.vmap(teacher)(states[:rows]))
 

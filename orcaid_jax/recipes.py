@@ -23,9 +23,9 @@ from orcaid_jax.methods.fipe import Fipe
 from orcaid_jax.methods.orcaid import Orcaid
 from orcaid_jax.methods.paper import Paper
 from orcaid_jax.students import ObliqueTree
-from orcaid_jax.teachers.adoption import adopt, loaded
-from orcaid_jax.teachers.doubts import warn_if_far_below
 from orcaid_jax.teachers.masks import task_for
+from orcaid_jax.teachers.warnings import warn_if_far_below
+from orcaid_jax.teachers.wrapping import loaded, wrap
 
 # The ORCAID paper's Table 24 (steps, clusters, samples, noise, max_mse), and Table 25's depth.
 _PAPER_SETTINGS = {
@@ -62,7 +62,7 @@ def distiller(
     env = task_for(make(env), teacher)
     student, method = recipe(env, student, method)
     student, method = student.checked(env.spec), method.checked(env.spec)
-    return Distiller(env, adopt(teacher, env, "teacher"), student, method)
+    return Distiller(env, wrap(teacher, env, "teacher"), student, method)
 
 
 def distill(

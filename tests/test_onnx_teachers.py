@@ -10,7 +10,7 @@ from doors import PAY, HostDoors, pay
 
 import orcaid_jax as ox
 from orcaid_jax.cli import main
-from orcaid_jax.teachers.adoption import adopt
+from orcaid_jax.teachers.wrapping import wrap
 
 KEY = jax.random.key(0)
 OBS, GAINS = np.float32(np.random.default_rng(0).normal(size=(9, 3))), np.float32([[1], [-2], [3]])
@@ -144,8 +144,8 @@ MEAN = "(float[1, 3] obs) => (float[1, 1] mu)", "h = Tanh(obs) mu = MatMul(h, ga
 )
 def test_a_mean_is_warned_of_until_its_player_is_named(options, player, load, pendulum):
     with pytest.warns(ox.OrcaidWarning, match="--rescale-actions.*--squash tanh.*--squash none"):
-        adopt(load(*MEAN), pendulum, "teacher")
-    actor = adopt(load(*MEAN, **options), pendulum, "teacher")
+        wrap(load(*MEAN), pendulum, "teacher")
+    actor = wrap(load(*MEAN, **options), pendulum, "teacher")
     expected = player(np.tanh(OBS) @ GAINS)
     np.testing.assert_allclose([actor.values(row) for row in OBS], expected, atol=1e-5)
 
@@ -160,7 +160,7 @@ def test_the_shell_names_the_player_too(load, tmp_path, monkeypatch):
 
 
 def test_an_output_that_its_graph_bounds_is_no_mean(load, pendulum):
-    adopt(load(MEAN[0], "y = MatMul(obs, gains) h = Tanh(y) mu = Add(h, h)"), pendulum, "teacher")
+    wrap(load(MEAN[0], "y = MatMul(obs, gains) h = Tanh(y) mu = Add(h, h)"), pendulum, "teacher")
     with pytest.raises(ox.OrcaidError, match="only an ONNX file's"):
         ox.teachers.load("pendulum", squash="tanh")
 
@@ -169,8 +169,8 @@ def test_scores_that_may_never_have_met_a_mask_are_warned_of(load):
     scores = "(float[1, 2] obs) => (float[1, 3] q)", "q = MatMul(obs, pay)"
     env = ox.envs.make(HostDoors("info"))
     with pytest.warns(ox.OrcaidWarning, match="may have been trained without masks"):
-        adopt(load(*scores), env, "teacher")
-    adopt(load(*scores, masked=True), env, "teacher")
+        wrap(load(*scores), env, "teacher")
+    wrap(load(*scores, masked=True), env, "teacher")
 
 
 @pytest.mark.parametrize(

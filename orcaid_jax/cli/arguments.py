@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 import orcaid_jax as ox
-from orcaid_jax.cli import commands, fitting, inputs, uses
+from orcaid_jax.cli import analysis, commands, fitting, inputs
 
 
 def parser() -> argparse.ArgumentParser:
@@ -24,7 +24,7 @@ def parser() -> argparse.ArgumentParser:
     evaluate, finetune = map(add, [commands.evaluate, commands.finetune])
     show, export = map(add, [commands.show, commands.export])
     explore, verify, improve, judge = map(
-        add, [uses.explore, uses.verify, uses.improve, uses.judge]
+        add, [analysis.explore, analysis.verify, analysis.improve, analysis.judge]
     )
     demo.set_defaults(episodes=500, checkpoint=None)
     for command in evaluate, finetune, show, export, explore, verify, improve:

@@ -10,7 +10,7 @@ from typing import Any
 import orcaid_jax as ox
 from orcaid_jax.cli import arguments, inputs
 from orcaid_jax.cli.cache import compilation_cache
-from orcaid_jax.teachers.doubts import FarBelowRecord
+from orcaid_jax.teachers.warnings import FarBelowRecord
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -21,9 +21,9 @@ from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
 from orcaid_jax.evaluation.report import Report
 from orcaid_jax.rules.override import completed
-from orcaid_jax.teachers.adoption import adopt, loaded
-from orcaid_jax.teachers.doubts import warn_if_far_below
 from orcaid_jax.teachers.masks import task_for
+from orcaid_jax.teachers.warnings import warn_if_far_below
+from orcaid_jax.teachers.wrapping import loaded, wrap
 
 _MAX_EPISODES = 100_000
 _BATCH_STEPS = 128_000
@@ -62,8 +62,8 @@ def evaluate(
     given, given_teacher = loaded(policy), loaded(teacher)
     check_fit(policy, task_for(env, given))
     env = task_for(env, given, given_teacher)
-    other = None if teacher is None else adopt(given_teacher, env, "teacher")
-    actor = adopt(completed(given, other), env, "policy")
+    other = None if teacher is None else wrap(given_teacher, env, "teacher")
+    actor = wrap(completed(given, other), env, "policy")
     if is_traced((key, actor, other)) and not runs_on_device(env, actor, other):
         raise OrcaidError("evaluate needs a JAX environment and policies to run under jit or vmap")
 

@@ -14,8 +14,8 @@ from orcaid_jax.envs.rollout import rollout
 from orcaid_jax.evaluation.episodes import check_fit
 from orcaid_jax.rules.override import completed
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.teachers.adoption import adopt
 from orcaid_jax.teachers.masks import task_for
+from orcaid_jax.teachers.wrapping import wrap
 
 _MAX_NUMBERS = 5_000_000  # about 50 MB of page
 
@@ -46,8 +46,8 @@ def record(
             "record fewer, or shorten the horizon"
         )
     keys = jax.random.split(jax.random.key(0) if key is None else as_key(key), episodes)
-    other = None if teacher is None else adopt(teacher, env, "teacher")
-    own = adopt(completed(rules, other), env, "policy")
+    other = None if teacher is None else wrap(teacher, env, "teacher")
+    own = wrap(completed(rules, other), env, "policy")
     recordings = []
     for share, player in enumerate(["Rules", "Teacher"][: 1 + (other is not None)]):
         played = jax.device_get(rollout(keys, env, own, other, float(share)))

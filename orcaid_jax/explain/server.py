@@ -24,8 +24,8 @@ from orcaid_jax.explain.explorer import contents, render
 from orcaid_jax.explain.recording import record
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.simplify import simplify
-from orcaid_jax.teachers.adoption import adopt
 from orcaid_jax.teachers.masks import task_for
+from orcaid_jax.teachers.wrapping import wrap
 
 _LOOPBACK = "127.0.0.1"
 _MAX_BYTES = 2**17
@@ -59,7 +59,7 @@ def serve(
     poser = optional_import("orcaid_jax.envs.posing", "gymnasium").Poser(env)
     data = contents(rules, record(key, env, rules, teacher, episodes))
     page = render(data | {"controls": [control._asdict() for control in poser.controls]})
-    actor = None if teacher is None else adopt(teacher, env, "teacher")
+    actor = None if teacher is None else wrap(teacher, env, "teacher")
 
     def pose(values: list[float]) -> dict[str, Any]:
         if len(values) != len(poser.controls):

@@ -20,8 +20,8 @@ from orcaid_jax.evaluation.report import Report
 from orcaid_jax.improvement.evolution import evolve_return
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
-from orcaid_jax.teachers.adoption import adopt
 from orcaid_jax.teachers.masks import task_for
+from orcaid_jax.teachers.wrapping import wrap
 
 # Sets the search's start states apart from those of a distillation or evaluation with the same key.
 _SEARCH_STREAM = 0xF17E
@@ -94,7 +94,7 @@ def finetune(
     before = evaluate(key, env, rules, teacher=teacher, episodes=episodes)
     env = replace(env, repeats=before.paired)
     still_repeats = env.watch()
-    checked = None if teacher is None else adopt(teacher, env, "teacher")
+    checked = None if teacher is None else wrap(teacher, env, "teacher")
     search_key = jax.random.fold_in(key, _SEARCH_STREAM)
     tuned = evolve_return(search_key, env, rules, checked, bound, generations, population, progress)
     env = replace(env, repeats=still_repeats())

@@ -28,8 +28,8 @@ from orcaid_jax.loop.labels import sample_states
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
-from orcaid_jax.teachers.adoption import adopt
 from orcaid_jax.teachers.masks import task_for
+from orcaid_jax.teachers.wrapping import wrap
 
 _LEVEL = 0.05
 _CONFIRMING = 4  # times the episodes of a candidate
@@ -130,7 +130,7 @@ def improve(
     env = task_for(make(env), rules)
     check_fit(rules, env)
     which, axes = (np.asarray(wish).tolist() for wish in (which, axes))
-    wishes, actor = Wishes(which, axes, head, actions, centre or {}), adopt(teacher, env, "teacher")
+    wishes, actor = Wishes(which, axes, head, actions, centre or {}), wrap(teacher, env, "teacher")
     wishes.check(rules)
     effort = min(max(1000 // (env.horizon * env.agents), 1), 4)
     candidates = effort * _CANDIDATES if candidates is None else candidates

@@ -13,7 +13,7 @@ from orcaid_jax.storage import model_file, rule_file
 from orcaid_jax.storage.documents import MAX_BYTES, read
 from orcaid_jax.students.knn import Neighbours
 from orcaid_jax.students.svm import Margins
-from orcaid_jax.teachers.adoption import adopt
+from orcaid_jax.teachers.wrapping import wrap
 
 
 def save(rules: Run | Policy, path: PathLike) -> None:
@@ -38,4 +38,4 @@ def load(path: PathLike, *, teacher: PolicyFn | None = None) -> Policy:
     make_room()
     formats = rule_file, model_file
     model = read(path, {each.FORMAT: (each.VERSION, each.from_document) for each in formats})
-    return model if teacher is None else completed(model, adopt(teacher, model, "teacher"))
+    return model if teacher is None else completed(model, wrap(teacher, model, "teacher"))

@@ -18,7 +18,7 @@ from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs.rollout import runs_on_device
 from orcaid_jax.loop.distiller import Distiller
-from orcaid_jax.teachers.adoption import adopt
+from orcaid_jax.teachers.wrapping import wrap
 
 MAX_CASES = 1_000_000
 
@@ -106,9 +106,9 @@ def teachers_of(teacher: Any, env: Env, stacked: bool) -> list[Actor]:
     if isinstance(teacher, list | tuple):
         if not teacher:
             raise OrcaidError("the list of teachers is empty")
-        return [adopt(each, env, "teacher") for each in teacher]
+        return [wrap(each, env, "teacher") for each in teacher]
     try:
-        actor = adopt(teacher, env, "teacher")
+        actor = wrap(teacher, env, "teacher")
         if isinstance(actor, HostPolicy) and heads:  # it may have failed to trace for its shapes
             actor.values(np.ones(len(env.spec.features), np.float32))
     except (ValueError, TypeError) as error:

@@ -10,10 +10,10 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
-from orcaid_jax.teachers.doubts import warn_of_guess
 from orcaid_jax.teachers.onnx_graph import Graph
 from orcaid_jax.teachers.onnx_inputs import Inputs, sorted_out
 from orcaid_jax.teachers.teacher import Teacher
+from orcaid_jax.teachers.warnings import warn_of_guess
 
 _VALUE = "^(state_?)?values?$|^v$|^vf|critic"
 _BESIDE = "val|prob|std|sigma|scale$|entropy"  # what is often exported beside an action

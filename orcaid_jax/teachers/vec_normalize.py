@@ -9,9 +9,9 @@ import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import check_size, reading
-from orcaid_jax.teachers.doubts import warn_of_guess
 from orcaid_jax.teachers.pickles import as_array, attributes, unpickle
 from orcaid_jax.teachers.teacher import MAX_BYTES, Normaliser, Teacher
+from orcaid_jax.teachers.warnings import warn_of_guess
 
 
 class _Part(NamedTuple):

@@ -19,14 +19,14 @@ from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import Actor, PolicyFn, as_policy
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.teachers.doubts import warn_if_unscaled
 from orcaid_jax.teachers.loading import loaded
 from orcaid_jax.teachers.masks import held_to_mask, ignores_mask, legal_scores, warn_if_held_to_mask
 from orcaid_jax.teachers.purity import Rows, check_repeats, eagerly, probe_rows, pure_policy
 from orcaid_jax.teachers.teacher import Teacher
+from orcaid_jax.teachers.warnings import warn_if_unscaled
 
 
-def adopt(agent: Any, task: Env | Policy, role: str) -> Actor:
+def wrap(agent: Any, task: Env | Policy, role: str) -> Actor:
     """`task` is the environment or, where there is none, a model that was made for it."""
     agent, spec, layout = loaded(agent), task.spec, task.layout if isinstance(task, Env) else None
     _check_kind(agent, spec, role)

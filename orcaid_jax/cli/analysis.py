@@ -1,4 +1,4 @@
-"""The commands that put saved rules to work."""
+"""The commands that analyse saved rules: explore, verify, improve and judge."""
 
 import json
 import sys
