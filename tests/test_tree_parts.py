@@ -7,10 +7,10 @@ import pytest
 from support import spec_of, tree_of
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.kernels.proposals import plane_through, whitening
 from orcaid_jax.students.oblique.leaves import leaf_moments
 from orcaid_jax.students.oblique.losses import ClippedSquares, WrongScores
 from orcaid_jax.students.oblique.merging import merge, touching_leaves
-from orcaid_jax.students.oblique.proposals import plane_through, whitening
 from orcaid_jax.students.oblique.soft_routing import Batch, Coefficients, Paths, soft_gradient
 
 RNG = np.random.default_rng(0)

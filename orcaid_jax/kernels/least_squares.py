@@ -12,6 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.kernels.moments import Moments, divide, matmul
 
+# A mean squared error below this, where actions span [-1, 1], counts as none.
+NO_ERROR = 1e-7
 # The least share of a feature's variance that must be its own, for float32 to resolve it.
 _LEAST_PIVOT = 1e-5
 

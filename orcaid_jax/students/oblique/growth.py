@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.sampling import sample_within
-from orcaid_jax.students.oblique.search import Split, find_split
+from orcaid_jax.kernels.search import Split, find_split
 from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import bypass
 from orcaid_jax.students.trees import Growth

@@ -8,9 +8,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.kernels.least_squares import eliminate, regress, regress_each
+from orcaid_jax.kernels.least_squares import NO_ERROR, eliminate, regress, regress_each
 from orcaid_jax.kernels.moments import Moments, group_moments, matmul, moments
-from orcaid_jax.students.oblique.scaling import NO_ERROR
 
 
 def leaf_moments(tree: Tree, data: Dataset) -> Moments:

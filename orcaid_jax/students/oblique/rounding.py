@@ -15,9 +15,9 @@ from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.decimals import round_within
 from orcaid_jax.kernels.moments import divide, matmul, weighted_mean
 from orcaid_jax.kernels.sampling import sample_within
+from orcaid_jax.kernels.search import Split, boundary_centre
 from orcaid_jax.students.oblique.growth import node_levels
 from orcaid_jax.students.oblique.scaling import Scaling
-from orcaid_jax.students.oblique.search import Split, boundary_centre
 
 # A head may move by this share of the model's own error, within these shares of the action radius.
 _HEAD_SHARE, _HEAD_LIMITS = 0.03, (1e-4, 5e-3)

@@ -11,8 +11,6 @@ from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import divide, extent, matmul, mean_and_std
 
-# A mean squared error below this, in scaled units, counts as none.
-NO_ERROR = 1e-7
 _REACH = 20  # standard deviations
 
 

@@ -12,9 +12,10 @@ from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import MAX_WIDTH, Spec
 from orcaid_jax.core.student import FitRequest
 from orcaid_jax.core.tree import MAX_DEPTH, Tree
+from orcaid_jax.kernels.least_squares import NO_ERROR
 from orcaid_jax.kernels.moments import divide
 from orcaid_jax.students.oblique.fitting import fit_tree
-from orcaid_jax.students.oblique.scaling import NO_ERROR, Scaling
+from orcaid_jax.students.oblique.scaling import Scaling
 from orcaid_jax.students.oblique.screening import affordable_features
 from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.trees import Growth, TreeStudent, checked_size

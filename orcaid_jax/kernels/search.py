@@ -1,6 +1,7 @@
 """The search for one node's split: FindSplit in ORCAID's Algorithm 1."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -9,17 +10,30 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import select, take
+from orcaid_jax.kernels.descent import descend, sharpen
 from orcaid_jax.kernels.evolution import evolve
-from orcaid_jax.kernels.least_squares import Regressed, correlation, pivot_in
+from orcaid_jax.kernels.least_squares import NO_ERROR, Regressed, correlation, pivot_in
 from orcaid_jax.kernels.moments import divide, extent, matmul, mean_and_std, moments, weighted_mean
+from orcaid_jax.kernels.proposals import propose, whitening
 from orcaid_jax.kernels.split_error import Packed, pack, split_errors
-from orcaid_jax.students.oblique.descent import descend, sharpen
-from orcaid_jax.students.oblique.proposals import propose, whitening
-from orcaid_jax.students.oblique.scaling import NO_ERROR
-from orcaid_jax.students.oblique.settings import Settings
 
 _CANDIDATES_AT_ONCE = 512
 _DESCENTS = 4
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """`ObliqueTree`'s settings as a search reads them: none left open, and errors scaled."""
+
+    max_mse: Float[Array, ""]
+    min_samples: Float[Array, ""]
+    tolerance: Float[Array, ""]
+    components: int
+    proposals: int
+    descent_steps: int
+    population: int
+    generations: int
+    linear_sides: bool  # a split is scored with a line on each side, and not a constant
 
 
 class Split(NamedTuple):
@@ -28,7 +42,7 @@ class Split(NamedTuple):
 
 
 def find_split(
-    key: PRNGKeyArray, sample: Dataset, counts: Int[Array, "N"], settings: Settings
+    key: PRNGKeyArray, sample: Dataset, counts: Int[Array, "N"], settings: SearchSettings
 ) -> Split:
     """The best split of a node, or zeros where it should stay a leaf.
 
@@ -91,7 +105,7 @@ def boundary_centre(
 
 
 def _enough_rows(
-    left: Float[Array, "B"], counts: Int[Array, "N"], settings: Settings
+    left: Float[Array, "B"], counts: Int[Array, "N"], settings: SearchSettings
 ) -> Bool[Array, "B"]:
     """The minimum-samples constraint. From a sample, it must hold by three standard errors."""
     drawn = jnp.sum(counts > 0)
@@ -107,7 +121,7 @@ def _best_plane(
     points: Float[Array, "N P"],
     real: Bool[Array, "N"],
     packed: Packed,
-    settings: Settings,
+    settings: SearchSettings,
 ) -> Float[Array, "P+1"]:
     """Evolve the best proposals.
 
