@@ -8,6 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.devices import Devices, shared_by
 from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.heads import MaskedChoice
 from orcaid_jax.core.method import Method
 from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.progress import Progress
@@ -113,7 +114,7 @@ def default_recipe(env: Any) -> tuple[ObliqueTree, Orcaid | Fipe]:
 
     Where a mask says which are legal, each leaf has a formula for every action, so fewer suffice.
     """
-    if make(env).spec.masked:
+    if isinstance(make(env).spec.head, MaskedChoice):
         return ObliqueTree(max_depth=3), Fipe()
     return ObliqueTree(), Orcaid()
 

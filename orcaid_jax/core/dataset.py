@@ -34,7 +34,7 @@ class Dataset:
         """`capacity` rows of padding."""
         shapes = (capacity, len(spec.features)), (capacity, len(spec.actions)), (capacity,)
         obs, target, weight = (jnp.zeros(shape, jnp.float32) for shape in shapes)
-        return cls(obs, target, weight, spec.legal(obs) if spec.masked else None)
+        return cls(obs, target, weight, spec.head.mask(obs))
 
     @property
     def count(self) -> Int[Array, ""]:

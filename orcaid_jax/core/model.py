@@ -12,13 +12,6 @@ from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
 
-NO_ACTION = -1
-
-
-def best_legal(scores: Float[Array, "*N A"], legal: Bool[Any, "*N A"]) -> Int[Array, "*N"]:
-    usable = legal.any(axis=-1) & ~jnp.isnan(scores).any(axis=-1)
-    return jnp.where(usable, jnp.where(legal, scores, -jnp.inf).argmax(axis=-1), NO_ACTION)
-
 
 @pytree
 class Policy(ABC):
@@ -34,8 +27,7 @@ class Policy(ABC):
         Where a task has masks, the flags of the legal actions end `obs` or come as `legal`.
         """
         obs = self.spec.as_observation(obs, legal)
-        values = self.values(obs)
-        return best_legal(values, self.spec.legal(obs)) if self.spec.discrete else values
+        return self.spec.head.decision(self.values(obs), obs)
 
     def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         """The continuous action, or each discrete action's score. NaN for a NaN or an infinity."""
@@ -78,7 +70,7 @@ class Model(Policy):
     def error(self, data: Dataset) -> Float[Array, ""]:
         """The weighted mean of the squared action error, or of disagreement on discrete actions."""
         values = jnp.asarray(act_on_rows(self, data.obs, data.weight > 0))
-        errors = self.spec.action_error(values, data.target, data.obs)
+        errors = self.spec.head.error(values, data.target, data.obs)
         return jnp.sum(errors * data.weight) / jnp.maximum(data.weight.sum(), 1e-30)
 
     def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.heads import Choice, Continuous, Head, MaskedChoice
 
 MAX_WIDTH = 1024
 # Simulators write "no bound" as the largest float32 as often as infinity.
@@ -64,6 +65,12 @@ class Spec:
         if len(self.excluded) == self.observed:
             raise OrcaidError("every feature is excluded; leave at least one for the rules")
 
+    @functools.cached_property  # a host simulator asks at every step
+    def head(self) -> Head:
+        """The kind of action."""
+        kind = MaskedChoice if self.masked else Choice if self.discrete else Continuous
+        return kind(self.action_bounds)
+
     def with_mask(self) -> "Spec":
         flags = (Variable(name, 0, 1, True) for name in self._flag_names)
         return replace(self, features=(*self.features, *flags), masked=True)
@@ -103,7 +110,7 @@ class Spec:
     def feature_bounds(self) -> Float[np.ndarray, "2 F"]:
         return np.array([(v.low, v.high) for v in self.features], np.float32).T
 
-    @functools.cached_property  # a host simulator asks at every step
+    @functools.cached_property
     def action_bounds(self) -> Float[np.ndarray, "2 A"]:
         return np.array([(v.low, v.high) for v in self.actions], np.float32).T
 
@@ -112,27 +119,13 @@ class Spec:
         return jnp.clip(action, low, high)
 
     def legal(self, obs: Any) -> Bool[Any, "*N A"]:
-        return obs[..., self.observed :] > 0.5 if self.masked else np.ones(len(self.actions), bool)
+        return self.head.legal(obs)
 
-    def action(self, xp: Any, values: Float[Any, "*N A"], obs: Float[Any, "*N F"]) -> Any:
-        """What the environment takes: clipped values, or the first legal index of highest score."""
-        if self.discrete:
-            return xp.where(self.legal(obs), values, -np.inf).argmax(axis=-1)
-        return values.clip(*self.action_bounds)
+    def action(self, xp: Any, values: Any, obs: Any) -> Any:
+        return self.head.action(xp, values, obs)
 
-    def action_error(
-        self, values: Float[Array, "*N A"], target: Float[Array, "*N A"], obs: Float[Array, "*N F"]
-    ) -> Float[Array, "*N"]:
-        """1 where discrete choices differ, or else the mean squared difference.
-
-        Actions are scaled to [-1, 1] for that, and unbounded ones stay raw.
-        """
-        if self.discrete:
-            return jnp.float32(self.action(jnp, values, obs) != self.action(jnp, target, obs))
-        low, high = self.action_bounds
-        radius = (high - low) / 2
-        unit = np.where(np.isfinite(radius) & (radius > 0), radius, 1)
-        return jnp.mean(((values - target) / unit) ** 2, axis=-1)
+    def action_error(self, values: Any, target: Any, obs: Any) -> Float[Array, "*N"]:
+        return self.head.error(values, target, obs)
 
     def as_observation(self, obs: ArrayLike, legal: ArrayLike | None = None) -> Float[Array, "F"]:
         """Cast one observation, or say why it does not fit."""

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from orcaid_jax.core.files import optional_import
-from orcaid_jax.core.model import NO_ACTION
+from orcaid_jax.core.heads import NO_ACTION
 from orcaid_jax.rules.ruleset import RuleSet
 
 _GRAPH = """

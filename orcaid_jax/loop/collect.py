@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import Status, first_failure
+from orcaid_jax.core.heads import Choice, Continuous, MaskedChoice
 from orcaid_jax.core.method import Method
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import Actor
@@ -27,7 +28,7 @@ _SCORED_STEPS = 16_000
 _SCORED_EPISODES = 16, 128
 # Rules that name one action each vary far more in return, at equal fidelity. They play this many
 # times as long, so that the choice among them is no lottery. Steps on the host cost far more.
-_FREE_CHOICE_FACTOR, _HOST_FACTOR = 4, 2
+_FACTORS, _HOST_FACTOR = {Continuous: 1, Choice: 4, MaskedChoice: 1}, 2
 # Bounds a request that is to fill its sample where episodes end almost at once.
 _MAX_BATCHES = 256
 # After a divergence, states count up to this share of a feature's range beyond the teacher's.
@@ -45,7 +46,7 @@ class Batching(NamedTuple):
     def of(cls, env: Env, method: Method) -> "Batching":
         fewest, most = _SCORED_EPISODES
         batch = min(max(_SCORED_STEPS // (env.horizon * env.agents), fewest), most)
-        factor = _FREE_CHOICE_FACTOR if env.spec.free_choice else 1
+        factor = env.spec.head.pick(_FACTORS)
         most_scored = 1 if method.episodes else factor * most // batch
         steps = _SCORED_STEPS * (factor if env.lanes is None else min(factor, _HOST_FACTOR))
         return cls(method.episodes or batch, most_scored, method.sets, steps, method.steps)

@@ -31,7 +31,8 @@ def label(teacher: Actor, rows: Dataset, spec: Spec) -> Labelled:
 
 @jax.jit(static_argnames="spec")
 def _wanted(rows: Dataset, spec: Spec) -> Bool[Array, "N"]:
-    return (rows.weight > 0) & spec.legal(rows.obs).any(axis=-1)  # a made-up state may allow none
+    # A made-up state may allow no action.
+    return (rows.weight > 0) & spec.head.legal(rows.obs).any(axis=-1)
 
 
 @jax.jit(static_argnames="spec")
@@ -40,10 +41,7 @@ def _labelled(
 ) -> Labelled:
     finite = jnp.isfinite(outputs)
     outputs = jnp.where(finite, outputs, 0)
-    target = spec.action(jnp, outputs, rows.obs)
-    if spec.discrete:
-        target = jax.nn.one_hot(target, len(spec.actions), dtype=jnp.float32)
-    legal = spec.legal(rows.obs) if spec.masked else None
+    target, legal = spec.head.target(outputs, rows.obs), spec.head.mask(rows.obs)
     data = Dataset(rows.obs, target, rows.weight * wanted, legal)
     return Labelled(data, outputs, failure(~finite.all(), Status.TEACHER))
 

@@ -7,12 +7,9 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import put, take
 from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.run import Round
-from orcaid_jax.kernels.moments import weighted_mean
 from orcaid_jax.kernels.sampling import sample_of
 
 _ROWS = 4096
-# An action that varies less than this is constant, and a model that misses by less explains it.
-_LEAST_VARIANCE = 1e-6
 
 
 def thinned(key: PRNGKeyArray, rollouts: RolloutBatch) -> RolloutBatch:
@@ -49,12 +46,7 @@ def recorded(
 def score(policy: Model, own: RolloutBatch, teacher: RolloutBatch) -> Round:
     """All but what the model cost."""
     teacher_error, states = policy.error(teacher.states), teacher.states
-    variance = jnp.float32(1)
-    if not policy.spec.discrete:
-        misses = policy.spec.action_error(
-            weighted_mean(states.target, states.weight), states.target, states.obs
-        )
-        variance = jnp.maximum(weighted_mean(misses, states.weight), _LEAST_VARIANCE)
+    baseline = policy.spec.head.baseline_error(states.target, states.obs, states.weight)
     excess_noise = own.standard_error(own.returns) - own.standard_error(teacher.returns)
     return Round(
         policy=policy.tallied(own.states.obs, own.states.weight),
@@ -66,7 +58,7 @@ def score(policy: Model, own: RolloutBatch, teacher: RolloutBatch) -> Round:
         standard_error=own.standard_error(own.returns - teacher.returns),
         error_on_teacher_states=teacher_error,
         error_on_own_states=policy.error(own.states),
-        fidelity=1 - teacher_error / variance,
+        fidelity=1 - teacher_error / baseline,
         steps=jnp.int32(0),
         win_rate=own.mean(own.wins),
         samples=jnp.int32(0),

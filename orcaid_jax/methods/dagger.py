@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.heads import Choice
 from orcaid_jax.core.method import MAX_ROUNDS, MAX_STEPS, Method, Plan, RoundInfo
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
@@ -66,7 +67,7 @@ class Viper(Dagger):
     decay: Float[ArrayLike, ""] = 0.0
 
     def checked(self, spec: Spec) -> Self:
-        if not spec.discrete:
+        if not isinstance(spec.head, Choice):
             raise OrcaidError(
                 "VIPER weighs states by the teacher's scores of discrete actions, and this task's "
                 "actions are continuous; use DAgger or FIPE"

@@ -81,7 +81,7 @@ class Orcaid(Method):
         states = rollouts.states
         if self.drop_ood:
             states = memory.in_distribution(states, rollouts.ended_early)
-        if info.spec.discrete:
+        if not info.spec.head.graded_error:  # then only returns tell which mistakes matter
             key, draw_key = jax.random.split(key)
             shortfalls = (info.teacher.returns - rollouts.returns).ravel()
             states = by_shortfall(draw_key, states, rollouts.origins, shortfalls)
@@ -111,8 +111,7 @@ class Orcaid(Method):
             # At a fixed size, the last third of the rounds lets the best shape settle.
             restarts = self.restarts * (round <= 2 * self.rounds // 3)
             return FitRequest(restarts=restarts, simplest=simplest)
-        line = len(spec.features) + 1
-        smallest = line + 3 if spec.free_choice else line * len(spec.actions)
+        smallest = spec.head.simplest_size(len(spec.features))
         shrunk = step_toward(info.latest.size, smallest, self.rounds - round)
         size = jnp.where(round > self.rounds // 4, shrunk, jnp.inf)
         return FitRequest(max_size=size, restarts=self.restarts, simplest=simplest)

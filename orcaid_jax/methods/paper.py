@@ -131,8 +131,8 @@ class Paper(Method):
 def _strays(policy: Model, states: Dataset) -> Bool[Array, "N"]:
     """Algorithm 2's filter. It compares a squared distance with a plain one, as the paper does."""
     values = jnp.asarray(act_on_rows(policy, states.obs, states.weight > 0))
-    if policy.spec.discrete:
-        return states.weight * policy.spec.action_error(values, states.target, states.obs) > 0
+    if not policy.spec.head.graded_error:
+        return states.weight * policy.spec.head.error(values, states.target, states.obs) > 0
     distance = jnp.sum((values - states.target) ** 2, axis=1)
     low, high = policy.spec.action_bounds
     least, most = extent(states.target, states.weight)

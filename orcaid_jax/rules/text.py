@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 import jax
 import numpy as np
 
-from orcaid_jax.core.model import NO_ACTION
+from orcaid_jax.core.heads import NO_ACTION
 from orcaid_jax.core.spec import Spec, shortest_decimal
 
 if TYPE_CHECKING:

@@ -51,7 +51,7 @@ class TreeStudent(Student):
     def _growth(self, request: FitRequest, spec: Spec) -> Growth:
         # The simplest tree between whole actions needs one condition.
         depth = jnp.where(
-            request.simplest, min(int(spec.free_choice), self.max_depth), self.max_depth
+            request.simplest, min(spec.head.simplest_depth, self.max_depth), self.max_depth
         )
         depth = jnp.int32(depth)
         keep, restarts = depth * jnp.greater(request.round, 0), request.restarts * (depth > 0)
@@ -59,9 +59,7 @@ class TreeStudent(Student):
 
 
 def checked_size(max_size: Any, spec: Spec) -> Float[Array, ""] | None:
-    """The smallest rule is one discrete action, or else one constant for each action."""
-    least = 1 if spec.free_choice else len(spec.actions)
-    return None if max_size is None else as_scalar("max_size", max_size, least)
+    return None if max_size is None else as_scalar("max_size", max_size, spec.head.least_size)
 
 
 def chance_gain(rows: Int[ArrayLike, ""], features: int) -> Float[Array, ""]:

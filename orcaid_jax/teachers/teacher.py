@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import GIB
-from orcaid_jax.core.model import best_legal
+from orcaid_jax.core.heads import best_legal
 from orcaid_jax.core.pytree import pytree, static
 
 MAX_BYTES = GIB

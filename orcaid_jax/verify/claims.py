@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import NO_ACTION, Policy
+from orcaid_jax.core.heads import NO_ACTION
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.text import assignments, decision

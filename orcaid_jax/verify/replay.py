@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from orcaid_jax.core.model import NO_ACTION
+from orcaid_jax.core.heads import NO_ACTION
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.verify.geometry import Geometry
