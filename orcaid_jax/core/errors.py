@@ -34,7 +34,7 @@ class Status(enum.IntEnum):
     `OK` is 0. `TEACHER`, `POLICY`, `OBSERVATION`, `REWARD` and `DATA` say where a NaN or an
     infinity came from. `OVERFLOW` is a coefficient beyond float32, `MASK` an agent with no legal
     action, and `RAISED` an exception in one run of a sweep. `DIVERGED` means that every model drove
-    the simulator to a NaN or an infinity.
+    the simulator to a NaN or an infinity, and `UNFITTED` that a loop took no step.
     """
 
     OK = 0
@@ -47,6 +47,7 @@ class Status(enum.IntEnum):
     MASK = 7
     RAISED = 8
     DIVERGED = 9
+    UNFITTED = 10
 
 
 _CAUSES = {
@@ -62,6 +63,7 @@ _CAUSES = {
     Status.RAISED: "the teacher or the simulator raised an exception, which the sweep warned of",
     Status.DIVERGED: "every model drove the simulator to a NaN or infinite value, and the teacher "
     "did not; allow a larger size, or end the task's episodes before it diverges",
+    Status.UNFITTED: "the loop's result was taken before its first step; call step first",
 }
 
 

@@ -51,7 +51,8 @@ def selected(student: Student, method: Method, state: LoopState) -> Run:
         stands |= history.keeps_return[leader] & history.keeps_fidelity[leader]
     chosen = jnp.where(stands, leader, method.select(state.memory, confirmed, student))
     winner = take(history, chosen)
-    status = first_failure(state.status, failure(~winner.played, Status.DIVERGED))
+    unplayed = jnp.where(state.round == 0, Status.UNFITTED, Status.DIVERGED)
+    status = first_failure(state.status, failure(~winner.played, unplayed))
     ends = jnp.array([extent(rows.obs, rows.weight) for rows in (state.teacher.states, state.data)])
     visited = jnp.stack([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
     return Run(
