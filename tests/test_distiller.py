@@ -1,0 +1,119 @@
+"""`init`, `step` and `result`, however they are driven."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import orcaid_jax as ox
+
+KEY = jax.random.key(0)
+ENV = ox.envs.make("gymnax:Pendulum-v1", horizon=20)
+STUDENT, METHOD = ox.Svm(steps=5), ox.Orcaid(rounds=3, steps=200, episodes=4)
+
+
+def teacher(obs, xp=jnp):
+    return xp.tanh(xp.array([0, -3, -1]) @ obs)
+
+
+def stepped(loop, key=KEY):
+    state, log = loop.init(key), []
+    for _ in range(loop.rounds):
+        state, metrics = loop.step(state)
+        log.append(metrics)
+    return state, stacked(log)
+
+
+def stacked(log):
+    return jax.tree.map(lambda *values: np.stack(values), *log)
+
+
+def assert_close(first, second):
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, 1e-3, 1e-4), first, second)
+
+
+def test_python_a_scan_the_host_and_distill_give_one_run_and_one_log():
+    loop = ox.distiller(ENV, teacher, STUDENT, METHOD)
+    state, log = stepped(loop)
+    run = loop.result(state)
+    assert loop.host_reason is None
+    assert log["round"].tolist() == [0, 1, 2] and log["active"].all()
+    assert all(values.shape == (3,) for values in log.values())
+    assert log["samples"].tolist() == [200, 250, 300]
+    assert log["steps"].tolist() == [240 + 80, 80, 80]
+    np.testing.assert_array_equal(log["size"], run.history.size)
+    np.testing.assert_array_equal(log["mean_return"], state.history.mean_return)
+
+    end, scanned = jax.lax.scan(lambda state, _: loop.step(state), loop.init(KEY), length=3)
+    assert_close((loop.result(end), scanned), (run, log))
+
+    on_host = ox.distiller(ENV, lambda obs: teacher(np.asarray(obs), np), STUDENT, METHOD)
+    end, host_log = stepped(on_host)
+    assert_close((on_host.result(end), host_log), (run, log))
+    assert "teacher" in on_host.host_reason
+    with pytest.raises(ox.OrcaidError, match=r"under jit.*teacher"):
+        jax.jit(on_host.step)(end)
+
+    seen = []
+    assert_close(ox.distill(KEY, ENV, teacher, STUDENT, METHOD, callback=seen.append), run)
+    assert_close(stacked(seen), log)
+
+
+@pytest.mark.slow
+def test_a_callback_hears_of_each_round_under_jit():
+    seen = []
+    jax.jit(lambda key: ox.distill(key, ENV, teacher, STUDENT, METHOD, callback=seen.append))(KEY)
+    jax.effects_barrier()
+    assert_close(stacked(seen), stepped(ox.distiller(ENV, teacher, STUDENT, METHOD))[1])
+
+
+def test_steps_are_pure_and_past_the_end_change_nothing():
+    loop = ox.distiller(ENV, teacher, STUDENT, METHOD)
+    start = loop.init(KEY)
+    (state, metrics), (_, again) = loop.step(start), loop.step(start)
+    np.testing.assert_equal(jax.device_get(metrics), jax.device_get(again))
+    early = loop.result(state)
+    assert (early.chosen, early.status, early.history.reevaluated[0]) == (0, 0, True)
+
+    end, _ = stepped(loop)
+    later, metrics = loop.step(end)
+    assert (metrics["active"], metrics["round"]) == (False, 2)
+    assert_close(loop.result(later), loop.result(end))
+    with pytest.raises(ox.OrcaidError, match="before its first step"):
+        ox.simplify(loop.result(start))
+
+
+def test_a_failure_ends_the_steps_and_shows_in_the_metrics():
+    _, log = stepped(ox.distiller(ENV, lambda obs: teacher(obs) * np.nan, STUDENT, METHOD))
+    assert not log["active"].any()
+    assert (log["status"] == ox.Status.TEACHER).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "rows", "reevaluated"),
+    [({"window": 0}, [200] * 3, True), ({"window": 1, "reevaluations": 0}, [200, 250, 250], False)],
+)
+@pytest.mark.slow
+def test_the_default_methods_parts_can_be_left_out(changes, rows, reevaluated):
+    run = ox.distill(KEY, ENV, teacher, STUDENT, replace(METHOD, **changes))
+    assert run.history.rows.tolist() == rows
+    assert run.history.reevaluated.any() == reevaluated
+
+
+@pytest.mark.slow
+def test_the_default_recipe_works_under_vmap():
+    env, agent = ox.envs.make("gymnax:Pendulum-v1"), ox.teachers.load("pendulum")
+
+    def distill(key, size):
+        return ox.distill(key, env, agent, ox.ObliqueTree(max_size=size))
+
+    sizes = [30, 50]
+    runs = jax.vmap(distill)(jax.random.split(KEY), jnp.array(sizes))
+    assert runs.history.played.all()
+    for place, size in enumerate(sizes):
+        rules = ox.simplify(jax.tree.map(lambda x, place=place: x[place], runs))
+        report = ox.evaluate(KEY, env, rules, teacher=agent, episodes=200)
+        assert 0.7 * size < rules.size <= size
+        assert report.return_ratio > 0.9 and report.error_on_teacher_states < 0.05
