@@ -1,4 +1,6 @@
-"""Noise never counts in a model's favour, on made-up episodes with heavy tails."""
+"""Noise never counts in a model's favour, where returns have heavy tails."""
+
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ from support import spec_of
 
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.env import Step
 from orcaid_jax.core.rollouts import RolloutBatch
 from orcaid_jax.loop.scoring import score
 
@@ -97,3 +100,47 @@ def test_the_teachers_noise_lets_in_no_worse_model():
     history = history._replace(error_on_own_states=jnp.array([0.2, 0.1]))
     assert history.keeps_return.tolist() == [True, False]
     assert ox.Orcaid().select(None, history, ox.ObliqueTree(max_size=50)) == 0
+
+
+# What each action pays as a rule, and once in 50 episodes. The first is the teacher's.
+PAYS = np.float32([[100, 100], [102, -400], [90, 390], [98.5, 98.5]])
+
+
+@ox.pytree
+class Gamble(ox.envs.Env):
+    """One step. On top of the pay comes noise with a heavy tail, which a seed fixes."""
+
+    def reset(self, key):
+        return key, jnp.zeros(1)
+
+    def step(self, key, action):
+        rare_key, noise_key = jax.random.split(key)
+        rare = jnp.int32(jax.random.bernoulli(rare_key, 0.02))
+        noise = 3 * (jax.random.pareto(noise_key, 2.5) - 5 / 3)
+        return Step(key, jnp.zeros(1), jnp.asarray(PAYS)[jnp.int32(action[0]), rare] + noise, True)
+
+
+@ox.pytree
+class EachAction(ox.Student):
+    def init(self, spec):
+        return ox.ObliqueTree(max_depth=0).init(spec)
+
+    def fit(self, key, data, start, request):
+        return replace(start, offsets=jnp.ones_like(start.offsets) + request.round)
+
+
+@pytest.mark.slow
+def test_whole_runs_choose_the_best_true_return_on_a_task_with_heavy_tails():
+    env, true_returns = Gamble(spec_of(1, 1), 1, None, None), PAYS[1:] @ [0.98, 0.02]
+
+    def runs(**changes):
+        method = ox.Orcaid(rounds=3, steps=16, **changes)
+        distill = jax.vmap(lambda key: ox.distill(key, env, lambda obs: 0.0, EachAction(), method))
+        return distill(jax.random.split(jax.random.key(0), 500))
+
+    default, hasty = runs(), runs(reevaluations=0)
+    # The windfalls' mean is only one standard error short, so it must win now and then.
+    assert np.mean(default.chosen == true_returns.argmax()) > 0.97
+    assert np.mean(default.chosen == 0) < 0.005, "a rare, large loss went unseen"
+    assert np.mean(hasty.chosen == 0) > 0.04, "the task is too easy to need re-evaluation"
+    assert default.keeps_return.mean() < 0.02
