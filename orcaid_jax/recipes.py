@@ -58,6 +58,18 @@ def distiller(
             discrete actions, a brax inference function, or a Stable-Baselines3 model.
         student: What to fit. By default, that of `default_recipe`.
         method: How to gather data and choose among models. By default, that of `default_recipe`.
+
+    Example:
+        >>> env, teacher = "gymnax:Pendulum-v1", ox.teachers.load("pendulum")
+        >>> student = ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> loop = ox.distiller(env, teacher, student, ox.Orcaid(rounds=2, steps=500))
+        >>> state = loop.init(jax.random.key(0))
+        >>> for _ in range(loop.rounds):
+        ...     state, metrics = loop.step(state)
+        ...     print(metrics["round"], metrics["rows"])
+        0 500
+        1 625
+        >>> run = loop.result(state)
     """
     teacher = loaded(teacher)
     env = task_for(make(env), teacher)
@@ -97,6 +109,14 @@ def distill(
 
     Raises:
         Interrupted: On Ctrl-C while Python drives the rounds. Its `run` has the best model so far.
+
+    Example:
+        >>> env, teacher = "gymnax:Pendulum-v1", ox.teachers.load("pendulum")
+        >>> student = ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> method = ox.Orcaid(rounds=2, steps=500)
+        >>> run = ox.distill(jax.random.key(0), env, teacher, student, method)
+        >>> run.policy(np.array([1.0, 0.0, 0.0])).shape
+        (1,)
     """
     key, teacher = as_key(key), loaded(teacher)
     loop = distiller(env, teacher, student, method)
@@ -113,6 +133,11 @@ def default_recipe(env: Any) -> tuple[ObliqueTree, Orcaid | Fipe]:
     """The student and method that suit a task's actions.
 
     Where a mask says which are legal, each leaf has a formula for every action, so fewer suffice.
+
+    Example:
+        >>> student, method = ox.default_recipe("gymnax:Pendulum-v1")
+        >>> student.max_depth, method.rounds
+        (5, 24)
     """
     if isinstance(make(env).spec.head, MaskedChoice):
         return ObliqueTree(max_depth=3), Fipe()
@@ -123,6 +148,11 @@ def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
     """The paper's student and method, with its published settings if this is one of its tasks.
 
     `max_mse` keeps its proportion to the range of the actions, which differs between libraries.
+
+    Example:
+        >>> student, method = ox.paper_recipe("gymnax:Pendulum-v1")
+        >>> student.max_depth, method.clusters
+        (3, 15)
     """
     env = make(env)
     student = ObliqueTree(

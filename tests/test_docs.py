@@ -1,11 +1,14 @@
 """The README and the examples run as written."""
 
+import doctest
+import inspect
 import json
 import re
 import runpy
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from matplotlib import pyplot
@@ -13,6 +16,8 @@ from matplotlib import pyplot
 import orcaid_jax as ox
 
 ROOT = Path(__file__).parents[1]
+API = runpy.run_path(str(ROOT / "docs" / "write_api.py"))
+PUBLIC = {f"{module}.{name}": thing for module, name, thing in API["public_names"]()}
 
 
 @pytest.mark.slow
@@ -54,7 +59,9 @@ def test_each_familys_example_makes_a_teacher(code, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Brax System")
-@pytest.mark.parametrize("example", ["sweep.py", "train_and_distil.py", "brax_ppo.py"])
+@pytest.mark.parametrize(
+    "example", ["sweep.py", "own_loop.py", "train_and_distil.py", "brax_ppo.py"]
+)
 def test_an_example_gives_rules_that_work(example, capsys):
     runpy.run_path(str(ROOT / "examples" / example))
     assert min(map(float, re.findall(r"return ratio +([\d.]+)%", capsys.readouterr().out))) > 85
@@ -78,8 +85,21 @@ def test_the_notebook_runs(tmp_path, monkeypatch, capsys):
 
 
 def test_the_api_reference_is_current():
-    written = runpy.run_path(str(ROOT / "docs" / "write_api.py"))["page"]()
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == written, "run docs/write_api.py"
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == API["page"](), "run docs/write_api.py"
+
+
+def test_every_public_function_has_an_example():
+    functions = {name: thing for name, thing in PUBLIC.items() if not inspect.isclass(thing)}
+    assert [name for name, thing in functions.items() if ">>>" not in thing.__doc__] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in PUBLIC if ">>>" in PUBLIC[name].__doc__])
+def test_a_docstrings_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"jax": jax, "jnp": jnp, "np": np, "ox": ox, "__name__": "__main__"}
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
+    assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,12 @@ class Method(ABC):
         reevaluations: The most times that a leading model plays again before one is selected.
         sets: How many times a round's episodes the teacher plays, and a re-evaluated model.
         fresh_starts: Learn from episodes with new starts. If false, the scored ones serve too.
+
+    Example:
+        >>> @ox.pytree
+        ... class Latest(ox.Method):  # fits each model to the last one's states alone
+        ...     def update(self, key, memory, info, student):
+        ...         return None, ox.Plan(info.data.first(0), labelled=info.rollouts.states)
     """
 
     rounds: int = 10

@@ -11,13 +11,30 @@ T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
-    """A field that sets a shape or selects code. Changing it recompiles."""
+    """A field that sets a shape or selects code. Changing it recompiles.
+
+    Example:
+        >>> @ox.pytree
+        ... class Ridge:
+        ...     penalty: float = 0.1
+        ...     degree: int = ox.static(default=2)
+        >>> jax.tree.leaves(Ridge())
+        [0.1]
+    """
     return dataclasses.field(metadata={"static": True}, **options)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
-    """Make a frozen dataclass whose fields are traced, but for those marked `static`."""
+    """Make a frozen dataclass whose fields are traced, but for those marked `static`.
+
+    Example:
+        >>> @ox.pytree
+        ... class Gains:
+        ...     kp: float
+        >>> jax.grad(lambda gains: gains.kp**2)(Gains(3.0)).kp.item()
+        6.0
+    """
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 

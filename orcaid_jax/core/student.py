@@ -35,6 +35,24 @@ class Student(ABC):
     Attributes:
         max_size: [] The size that no model exceeds, or None.
         on_host: Set it if `fit` is not written in JAX. It then gets concrete arrays.
+
+    Example:
+        >>> @ox.pytree
+        ... class Mean(ox.Model):
+        ...     action: jax.Array
+        ...     size = 1
+        ...
+        ...     def outputs(self, obs):
+        ...         return self.action
+        >>> @ox.pytree
+        ... class Averaging(ox.Student):
+        ...     def init(self, spec):
+        ...         return Mean(jnp.zeros(len(spec.actions)), spec=spec)
+        ...
+        ...     def fit(self, key, data, start, request):
+        ...         return Mean(data.weight @ data.target / data.weight.sum(), spec=start.spec)
+        >>> ox.fit(jax.random.key(0), np.eye(2), [1.0, 3.0], Averaging()).action.tolist()
+        [2.0]
     """
 
     max_size: Float[ArrayLike, ""] | None = None

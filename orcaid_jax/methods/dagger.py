@@ -29,6 +29,11 @@ class Dagger(Method):
         samples: States that the teacher labels, in equal parts over the rounds.
         decay: In round i the teacher takes each step with probability beta = decay ** i.
         episodes: How many episodes score each model. None suits them to the task.
+
+    Example:
+        >>> method = ox.Dagger(rounds=10, samples=20_000)
+        >>> method.steps, float(method.teacher_share(2))
+        (2000, 0.25)
     """
 
     rounds: int = static(default=15)
@@ -62,6 +67,11 @@ class Viper(Dagger):
     or in logits, where it equals the gap in log-probabilities. The paper resamples by these
     weights. As there, the student plays alone after the first round, unless `decay` is set.
     A teacher that gives only its action's index makes all weights equal.
+
+    Example:
+        >>> student, method = ox.AxisTree(max_size=40), ox.Viper(rounds=10)
+        >>> float(method.teacher_share(1))
+        0.0
     """
 
     decay: Float[ArrayLike, ""] = 0.0

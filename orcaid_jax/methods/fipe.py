@@ -40,6 +40,9 @@ class Fipe(Dagger):
         eta: The weight of fidelity. At 1, a point of disagreement costs 1% of the teacher's return.
             For continuous actions the disagreement is the squared action error.
         library: The most models in the competition.
+
+    Example:
+        >>> method = ox.Fipe(eta=1.0, library=5)  # return counts for more than by default
     """
 
     eta: Float[ArrayLike, ""] = 5.0

@@ -38,6 +38,11 @@ class Orcaid(Method):
         restarts: Random restarts beside each refit.
         try_simplest: The last round fits one linear rule or condition, which solves some tasks.
         reevaluations: The most times that a leading model plays three times as many episodes.
+
+    Example:
+        >>> method = ox.Orcaid(rounds=12, noise=0.05)
+        >>> method.capacity(ox.ObliqueTree())  # rows, at most
+        60000
     """
 
     rounds: int = static(default=24)

@@ -54,6 +54,10 @@ class Paper(Method):
         noise: Its standard deviation, as a share of each feature's range.
         retries: The most retries at each depth. The paper sets no limit; a scan needs one.
         episodes: How many episodes score each model. None suits them to the task.
+
+    Example:
+        >>> ox.Paper(retries=2).most_fits(ox.ObliqueTree(max_depth=4))
+        12
     """
 
     steps: int = static(default=20_000)
