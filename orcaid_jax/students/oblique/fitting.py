@@ -68,17 +68,24 @@ def _best_tree(
         shaped = (with_scores if start.spec.masked else with_actions)(data, settings)
     if not settings.refine_steps:
         return shaped(key, start, growth, False)
+    refined = loss
+    if isinstance(loss, ClippedSquares) and not settings.clip_aware:
+        refined = ClippedSquares(loss.bounds.at[0].set(-jnp.inf).at[1].set(jnp.inf))
 
     def one_pass(
         key: PRNGKeyArray, tree: Tree, growth: Growth, warm: Bool[ArrayLike, ""]
     ) -> tuple[Tree, Array]:
         shape_key, refine_key = jax.random.split(key)
         tree = shaped(shape_key, tree, growth, warm)
-        return refine(refine_key, tree, data, loss, settings.refine_steps)
+        if not settings.refine:
+            return tree, loss.errors(tree, data).sum()
+        return refine(refine_key, tree, data, refined, settings.refine_steps)
 
     def attempt(number: Array, best: tuple[Tree, Array]) -> tuple[Tree, Array]:
         keep = jnp.where(number > 0, 0, growth.keep)
-        depth = jnp.where(number > 0, _restart_depth(start, growth, number), growth.depth)
+        depth = growth.depth
+        if settings.vary_depth and growth.size is not None:
+            depth = jnp.where(number > 0, _restart_depth(start, growth, number), depth)
         passes = jnp.where(keep == 0, _PASSES, 1)
 
         def step(done: Array, latest: tuple[Tree, Array]) -> tuple[Tree, Array]:
@@ -112,8 +119,6 @@ def _with_lifted_root(tree: Tree) -> Tree:
 
 
 def _restart_depth(tree: Tree, growth: Growth, number: Int[Array, ""]) -> Int[ArrayLike, ""]:
-    if growth.size is None:
-        return growth.depth
     _, actions, features = tree.gains.shape
     depths = np.arange(tree.depth)
     head = 0 if tree.spec.free_choice else actions * (features + 1)

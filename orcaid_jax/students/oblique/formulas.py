@@ -34,7 +34,7 @@ _ADJACENCY_ROWS = 4096
 def with_formulas(
     key: PRNGKeyArray, data: Dataset, spec: Spec, loss: ClippedSquares, settings: Settings
 ) -> Shaper:
-    clipped = np.isfinite(spec.action_bounds).any()
+    clipped = settings.clip_aware and np.isfinite(spec.action_bounds).any()
     unclipped = unclip_linear_actions(data, loss.bounds) if clipped else data
     sample = sample_of(key, data, _ADJACENCY_ROWS)
 
@@ -51,12 +51,15 @@ def with_formulas(
             if growth.size is not None or luck is not None:
                 tree = _pruned(tree, latent, loss, growth.size, luck)
             tree = without_starved_leaves(tree, data, settings.min_samples / 2)
-        adjacent = touching_leaves(tree, sample)
-        tree, regions = merge(tree, leaf_moments(tree, latent), adjacent, settings.max_mse)
+        regions = leaf_moments(tree, latent)
+        if settings.merge:
+            tree, regions = merge(tree, regions, touching_leaves(tree, sample), settings.max_mse)
+        else:
+            tree = replace(tree, region=jnp.arange(len(tree.region), dtype=jnp.int32))
         tolerance = settings.tolerance
         if luck is not None:
             tolerance = jnp.maximum(tolerance, divide(luck, regions.weight)[:, None])
-        return fit_heads(tree, regions, tolerance, growth.size)
+        return fit_heads(tree, regions, tolerance, growth.size if settings.linear_leaves else 0)
 
     return shaped
 

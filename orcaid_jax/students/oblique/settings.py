@@ -10,3 +10,8 @@ class Settings(SearchSettings):
     node_rows: int
     max_features: int
     refine_steps: int
+    refine: bool
+    merge: bool
+    clip_aware: bool
+    linear_leaves: bool
+    vary_depth: bool

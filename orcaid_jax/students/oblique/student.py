@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import MAX_WIDTH, Spec
@@ -47,6 +48,13 @@ class ObliqueTree(TreeStudent):
         node_rows: The most rows of a node that score its splits. Heads are fitted on all rows.
         max_features: The most features that one fit sees, picked by how well they predict the
             actions. By default `fit` sees all, and `distill` 64 or more, as their cost allows.
+        refine: False skips the Adam steps, but keeps the restarts and the passes of pruning that
+            `refine_steps=0` drops too. This and the four below are for ablations.
+        vary_depth: Restarts try shallower trees, which fill `max_size` with less pruning.
+        merge: Adjacent regions with like formulas become one. For continuous actions.
+        clip_aware: A formula may pass an action's bound where the teacher sits at that bound.
+        linear_leaves: False makes each continuous formula a constant. Splits are still chosen for
+            linear ones.
     """
 
     max_size: Float[ArrayLike, ""] | None = None
@@ -62,6 +70,11 @@ class ObliqueTree(TreeStudent):
     generations: int = static(default=2)
     node_rows: int | None = static(default=None)
     max_features: int | None = static(default=None)
+    refine: bool = static(default=True, kw_only=True)
+    vary_depth: bool = static(default=True, kw_only=True)
+    merge: bool = static(default=True, kw_only=True)
+    clip_aware: bool = static(default=True, kw_only=True)
+    linear_leaves: bool = static(default=True, kw_only=True)
 
     def checked(self, spec: Spec) -> Self:
         check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
@@ -71,6 +84,9 @@ class ObliqueTree(TreeStudent):
         check_count("population", self.population, 4, 1024)
         check_count("proposals", self.proposals, 1, 100_000)
         check_count("generations", self.generations, 0, 10_000)
+        for name in "refine", "vary_depth", "merge", "clip_aware", "linear_leaves":
+            if not isinstance(switch := getattr(self, name), bool):
+                raise OrcaidError(f"{name} must be True or False, not {switch!r}")
         features = self.max_features
         if features is None:
             features = min(affordable_features(self.max_depth, len(spec.actions)), MAX_WIDTH)
@@ -108,7 +124,8 @@ class ObliqueTree(TreeStudent):
         if not spec.free_choice:
             return growth
         # Equally faithful trees differ widely in return here, so each round tries a new one.
-        fewer = 0 if self.max_size is None else jnp.int32(request.round) % _DEPTHS
+        varies = self.vary_depth and self.max_size is not None
+        fewer = jnp.int32(request.round) % _DEPTHS if varies else 0
         depth = jnp.minimum(jnp.maximum(growth.depth - fewer, 1), growth.depth)
         return Growth(0, depth, request.max_size)
 
@@ -127,5 +144,10 @@ class ObliqueTree(TreeStudent):
             node_rows=self.node_rows,
             max_features=self.max_features,
             refine_steps=self.refine_steps,
+            refine=self.refine,
+            vary_depth=self.vary_depth,
+            merge=self.merge,
+            clip_aware=self.clip_aware,
+            linear_leaves=self.linear_leaves,
             linear_sides=not spec.discrete,
         )
