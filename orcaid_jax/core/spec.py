@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -126,24 +126,6 @@ class Spec:
 
     def action_error(self, values: Any, target: Any, obs: Any) -> Float[Array, "*N"]:
         return self.head.error(values, target, obs)
-
-    def as_observation(self, obs: ArrayLike, legal: ArrayLike | None = None) -> Float[Array, "F"]:
-        """Cast one observation, or say why it does not fit."""
-        if isinstance(obs, Mapping):
-            raise OrcaidError(f"the policy takes one flat vector; {choices(self.feature_names)}")
-        obs = jnp.asarray(obs, jnp.float32)
-        if legal is not None:
-            if not self.masked or np.shape(legal) != (len(self.actions),):
-                wanted = f"{len(self.actions)} flags" if self.masked else "no flags"
-                raise OrcaidError(f"the policy takes {wanted} of legal actions")
-            obs = jnp.append(obs, jnp.asarray(legal, jnp.float32)) if obs.ndim == 1 else obs
-        if obs.shape != (len(self.features),):
-            flags = f" and then {len(self.actions)} flags of legal actions" * self.masked
-            raise OrcaidError(
-                f"the policy takes one observation of {self.observed} features{flags}, "
-                f"not an array of shape {obs.shape}"
-            )
-        return obs
 
 
 def choices(names: Sequence[str]) -> str:

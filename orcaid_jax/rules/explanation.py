@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.observations import over_rows
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.kernels.decimals import as_printed
@@ -71,7 +72,7 @@ def explain(rules: RuleSet, obs: Float[jax.Array, "F"]) -> Explanation:
         raise OrcaidError("explain runs on the host: call it outside jit and vmap")
     if not np.isfinite(obs).all():
         raise OrcaidError("the observation holds a NaN or an infinity, so no rule fires")
-    action, holds = np.asarray(rules(obs)), np.asarray(rules.holds(obs))
+    action, holds = np.asarray(rules(obs)), np.asarray(over_rows(type(rules).holds, rules, obs))
     rules, state = jax.device_get(rules), as_printed(obs)
     weights = as_printed(rules.weights)
     margins = as_printed(rules.thresholds) - weights @ state

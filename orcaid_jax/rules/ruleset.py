@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from orcaid_jax.core.model import Policy
+from orcaid_jax.core.observations import as_batch, as_observation, over_rows
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.kernels.moments import weighted_mean
 from orcaid_jax.rules.explanation import Explanation, explain
@@ -38,16 +39,22 @@ class RuleSet(Policy):
 
     def outputs(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         """Those of the first rule that fires, or NaN if none does."""
-        fires = self.fires(obs)
+        fires = self.fired(obs)
         rule = jnp.argmax(fires)
         outputs = jnp.sum(self.gains[rule] * obs, axis=1) + self.offsets[rule]
         return jnp.where(fires.any(), outputs, jnp.nan)
 
     def fires(
-        self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
-    ) -> Bool[Array, "R"]:
-        """Which rules fire on one observation."""
-        holds = self.holds(self.spec.as_observation(obs, legal))
+        self, obs: Float[ArrayLike, "*N F"], legal: Bool[ArrayLike, "*N A"] | None = None
+    ) -> Bool[Array, "*N R"]:
+        """Which rules fire [..., R] on observations [..., F]. None does on a NaN or an infinity."""
+        return over_rows(RuleSet._fires, self, as_batch(self.spec, obs, legal))
+
+    def _fires(self, obs: Float[Array, "F"]) -> Bool[Array, "R"]:
+        return self.fired(obs) & jnp.isfinite(obs).all()
+
+    def fired(self, obs: Float[Array, "F"]) -> Bool[Array, "R"]:
+        holds = self.holds(obs)
         met = jnp.all(self.clauses * jnp.where(holds, 1, -1) >= 0, axis=1)
         return jnp.zeros(len(self), bool).at[self.rule_of_clause].max(met, mode="drop")
 
@@ -58,12 +65,12 @@ class RuleSet(Policy):
         self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
     ) -> Explanation:
         """The rule that acts on one observation, and how far each feature is from changing it."""
-        return explain(self, self.spec.as_observation(obs, legal))
+        return explain(self, as_observation(self.spec, obs, legal))
 
     @jax.jit
     def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
         """The same rules, with each one's share of these states."""
-        fires = jnp.float32(jax.vmap(self.fires)(obs))
+        fires = jnp.float32(jax.vmap(self.fired)(obs))
         return replace(self, shares=weighted_mean(fires, weight).clip(0, 1))
 
     @property

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.model import Model
+from orcaid_jax.core.observations import as_observation
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import Spec
@@ -52,7 +53,7 @@ class Neighbours(Model):
         return matmul(shares, self.targets[rows])
 
     def explain(self, obs: ArrayLike, legal: Bool[ArrayLike, "A"] | None = None) -> Nearest:
-        obs = self.spec.as_observation(obs, legal)
+        obs = as_observation(self.spec, obs, legal)
         rows, shares = self._nearest(obs)
         states, targets = self.states[:, rows].T, self.targets[rows]
         distances = jnp.where(

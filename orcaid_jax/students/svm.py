@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import sharded
 from orcaid_jax.core.model import Model
+from orcaid_jax.core.observations import as_observation
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
@@ -44,7 +45,7 @@ class Margins(Model):
         return matmul(self.weights, obs - self.centre) + self.offsets
 
     def explain(self, obs: ArrayLike, legal: Bool[ArrayLike, "A"] | None = None) -> Contributions:
-        obs = self.spec.as_observation(obs, legal)
+        obs = as_observation(self.spec, obs, legal)
         by_feature = self.weights * (obs - self.centre)
         return Contributions(self(obs), self.outputs(obs), self.offsets, by_feature)
 

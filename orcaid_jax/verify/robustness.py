@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Policy
+from orcaid_jax.core.observations import as_observation
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.kernels.decimals import as_printed
@@ -51,7 +52,7 @@ def radius(
         timeout: The seconds after which it gives up, and raises `Unknown`.
     """
     geometry = Geometry(rules, timeout)
-    rules, state = geometry.rules, geometry.spec.as_observation(obs)
+    rules, state = geometry.rules, as_observation(geometry.spec, obs)
     if np.isnan(rules.values(state)).any():
         raise OrcaidError("the rules give no action in this state, so it has no radius")
     if tolerance is not None and geometry.spec.discrete:
