@@ -30,7 +30,7 @@ from orcaid_jax.recipes import default_recipe, distill, distiller, paper_recipe
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.storage.saving import load, save
-from orcaid_jax.students import AxisTree, Knn, ObliqueTree, Svm
+from orcaid_jax.students import AxisTree, Knn, ObliqueTree, Sklearn, Svm
 from orcaid_jax.sweeps.sweep import Sweep, sweep
 
 __all__ = [
@@ -61,6 +61,7 @@ __all__ = [
     "RoundInfo",
     "RuleSet",
     "Run",
+    "Sklearn",
     "Spec",
     "Status",
     "Student",

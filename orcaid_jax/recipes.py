@@ -23,7 +23,7 @@ from orcaid_jax.loop.running import Callback, run_loop
 from orcaid_jax.methods.fipe import Fipe
 from orcaid_jax.methods.orcaid import Orcaid
 from orcaid_jax.methods.paper import Paper
-from orcaid_jax.students import ObliqueTree
+from orcaid_jax.students import ObliqueTree, as_student
 from orcaid_jax.teachers.masks import task_for
 from orcaid_jax.teachers.warnings import warn_if_far_below
 from orcaid_jax.teachers.wrapping import loaded, wrap
@@ -179,6 +179,6 @@ def recipe(env: Env, student: Student | None, method: Method | None) -> tuple[St
     """Those that the user gave, or else the defaults."""
     usual_student, usual_method = default_recipe(env)
     return (
-        as_settings(usual_student if student is None else student, Student, "ObliqueTree"),
+        as_student(usual_student if student is None else student),
         as_settings(usual_method if method is None else method, Method, "Orcaid"),
     )

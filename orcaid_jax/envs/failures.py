@@ -1,6 +1,7 @@
 """One line for an exception from the user's simulator, and for a kind that cannot be played."""
 
 import contextlib
+import re
 import sysconfig
 import textwrap
 import traceback
@@ -75,7 +76,7 @@ def reported_callbacks() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "error calling callback" not in str(error):
+        if not re.search("calling (buffer )?callback", str(error)):
             raise
         raise SimulatorFailed(
             f"a callback in the environment or a policy failed ({str(error).splitlines()[-1]}); "

@@ -15,7 +15,7 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.pytree import is_traced
-from orcaid_jax.core.settings import as_key, as_settings
+from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
 from orcaid_jax.core.student import Student
 from orcaid_jax.logs import is_log, read_log
@@ -25,7 +25,7 @@ from orcaid_jax.offline.report import FitReport
 from orcaid_jax.offline.resolution import check_resolution
 from orcaid_jax.offline.support import held_stretches
 from orcaid_jax.rules.text import quoted
-from orcaid_jax.students import ObliqueTree
+from orcaid_jax.students import ObliqueTree, as_student
 from orcaid_jax.students.trees import TreeStudent
 
 _FEWEST_ROWS = 10
@@ -64,10 +64,7 @@ def fit(
         discrete: Each row's action is one choice: its index, its name, or a score for each action.
         devices: Share the rows among these, such as `jax.devices()`.
     """
-    key, student = (
-        as_key(key),
-        as_settings(ObliqueTree() if student is None else student, Student, "ObliqueTree"),
-    )
+    key, student = as_key(key), as_student(ObliqueTree() if student is None else student)
     if from_log := is_log(obs):
         log = read_log(
             obs,

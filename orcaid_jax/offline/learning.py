@@ -9,9 +9,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import from_first_device
-from orcaid_jax.core.errors import Status, failure
+from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.pytree import put, select, stack, take
+from orcaid_jax.core.pytree import is_traced, put, select, stack, take, under_jit
 from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import divide, matmul, weighted_mean
@@ -27,9 +27,14 @@ _RARE_SHARE = 2 / 3  # of the size, at most
 _MUCH_EXPLAINED = 0.2
 
 
-@jax.jit(static_argnames="plain")
 def learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Model, plain: bool) -> Model:
     """With `plain`, one fit of the student is all: no pruning of noise, and no rare rules."""
+    if student.on_host and (under_jit() or is_traced((key, data))):
+        raise OrcaidError("fit cannot run under jit or vmap: the student is fitted on the host")
+    return (_learn if student.on_host else _compiled)(key, data, student, blank, plain)
+
+
+def _learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Model, plain: bool) -> Model:
     spec = blank.spec
     finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()
     data = jax.tree.map(jnp.nan_to_num, replace(data, target=spec.clip(data.target)))
@@ -41,7 +46,11 @@ def learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Model, plai
     weight = jnp.where(strays.lone | (not isinstance(student, TreeStudent)), strays.weight, 1)
     request = FitRequest(max_size=student.max_size, restarts=RESTARTS)
     data = replace(data, weight=data.weight * weight)
-    return from_first_device(student.fit(key, data, blank, request))
+    model = from_first_device(student.fit(key, data, blank, request))
+    return replace(model, status=first_failure(blank.status, model.status))
+
+
+_compiled = jax.jit(_learn, static_argnames="plain")
 
 
 class _Search(NamedTuple):
