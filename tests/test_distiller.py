@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from support import compilations
 
 import orcaid_jax as ox
 
@@ -83,6 +84,14 @@ def test_steps_are_pure_and_past_the_end_change_nothing():
     assert_close(loop.result(later), loop.result(end))
     with pytest.raises(ox.OrcaidError, match="before its first step"):
         ox.simplify(loop.result(start))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "name"), [({}, "_all_rounds"), ({"callback": len}, "fitted")])
+def test_the_program_that_is_compiled_during_init_is_the_one_that_runs(options, name):
+    with compilations() as compiled:
+        ox.distill(KEY, ENV, teacher, ox.Svm(steps=4), METHOD, **options)
+    assert [details["fun_name"] for details in compiled].count(f"jit({name})") == 1
 
 
 def test_a_failure_ends_the_steps_and_shows_in_the_metrics():

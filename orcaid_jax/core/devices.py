@@ -43,6 +43,12 @@ def shared_by(devices: Devices | None, compute: Callable[[], T]) -> T:
     return result if is_traced(result) else jax.device_put(as_numpy(result))
 
 
+def is_placed(tree: Any) -> bool:
+    """Whether a mesh or these arrays fix the devices. Shapes alone then do not name a program."""
+    committed = (getattr(leaf, "committed", False) for leaf in jax.tree.leaves(tree))
+    return not jax.sharding.get_abstract_mesh().empty or any(committed)
+
+
 def spans_hosts() -> bool:
     """Whether other processes share the rows."""
     return _shards() > 1 and jax.sharding.get_mesh().is_multi_process

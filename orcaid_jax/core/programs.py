@@ -1,6 +1,9 @@
-"""A bound on the compiled programs that a process keeps."""
+"""Compiled programs: a bound on how many a process keeps, and compiling beside other work."""
 
+import contextlib
 import gc
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -24,6 +27,16 @@ def make_room() -> None:
         jax.clear_caches()
         gc.collect()
         _not_ours = _maps()
+
+
+@contextlib.contextmanager
+def compiling(program: jax.stages.Lowered) -> Iterator[None]:
+    """Compile on another core during this block. The function's next call then finds it ready."""
+    pool = ThreadPoolExecutor(1)
+    compiled = pool.submit(program.compile)
+    pool.shutdown(wait=False)
+    yield
+    compiled.result()
 
 
 def _maps() -> int:

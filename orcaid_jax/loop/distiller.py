@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
@@ -131,6 +132,15 @@ def confirmed(loop: Distiller, state: LoopState) -> LoopState:
         return state
     wanted = functools.partial(selection.unconfirmed, loop.student, loop.method)
     return while_loop(wanted, reevaluate, state)
+
+
+def warm_up_result(loop: Distiller, state: LoopState) -> None:
+    """Compile the parts of `result`, with no episode played."""
+    if loop.method.reevaluations and not selection.unconfirmed(loop.student, loop.method, state):
+        keys, requests = selection.leader_request(loop.student, loop.method, state)
+        none = requests._replace(batches=np.zeros(1, np.int32))
+        selection.reevaluated(state, none, loop._play(state, keys, none))
+    selection.selected(loop.student, loop.method, state)
 
 
 def state_shapes(loop: Distiller, key: PRNGKeyArray) -> LoopState:

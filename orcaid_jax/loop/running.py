@@ -6,16 +6,18 @@ from collections.abc import Callable
 import jax
 from jaxtyping import PRNGKeyArray
 
-from orcaid_jax.core.devices import spans_hosts
+from orcaid_jax.core.devices import is_placed, spans_hosts
 from orcaid_jax.core.errors import Interrupted, OrcaidError
 from orcaid_jax.core.files import PathLike
+from orcaid_jax.core.programs import compiling
 from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.run import Run
 from orcaid_jax.loop.checkpoints import Checkpoints, run_name
-from orcaid_jax.loop.distiller import Distiller, Metrics, confirmed, state_shapes
+from orcaid_jax.loop.distiller import Distiller, Metrics, confirmed, state_shapes, warm_up_result
 from orcaid_jax.loop.selection import selected
 from orcaid_jax.loop.state import LoopState
+from orcaid_jax.loop.training import fitted
 
 Callback = Callable[[Metrics], object]
 
@@ -34,7 +36,8 @@ def run_loop(
     if not traced and (watched or callback is not None or loop.host_reason):
         return _in_python(loop, key, callback, progress or ignore_progress, checkpoint)
     report = None if callback is None else functools.partial(_report, callback)
-    return loop.result(_all_rounds(loop, loop.init(key), report))
+    state = _init_while_compiling(loop, key, lambda state: _all_rounds.lower(loop, state, report))
+    return loop.result(_all_rounds(loop, state, report))
 
 
 def run_shapes(loop: Distiller, key: PRNGKeyArray) -> Run:
@@ -50,6 +53,18 @@ def _all_rounds(loop: Distiller, state: LoopState, report: Callback | None) -> L
         return state, None
 
     return jax.lax.scan(step, state, length=loop.rounds)[0]
+
+
+def _init_while_compiling(
+    loop: Distiller, key: PRNGKeyArray, lower: Callable[[LoopState], jax.stages.Lowered]
+) -> LoopState:
+    """The fit takes longest to compile, and needs only the state's shapes."""
+    if loop.student.on_host or under_jit() or is_traced((loop, key)) or is_placed((loop, key)):
+        return loop.init(key)
+    with compiling(lower(state_shapes(loop, key))):
+        state = loop.init(key)
+        warm_up_result(loop, state)
+        return state
 
 
 def _report(callback: Callback | None, metrics: Metrics) -> None:
@@ -74,7 +89,9 @@ def _in_python(
     like = None if store is None else state_shapes(loop, key)._replace(key=None)  # type: ignore[arg-type]
     if store is None or (state := store.load(0, like)) is None:
         progress(0, loop.rounds)
-        state = saved(loop.init(key))
+        state = saved(
+            _init_while_compiling(loop, key, functools.partial(fitted.lower, loop.student))
+        )
     state = state._replace(key=key)
     try:
         while not state.finished:
