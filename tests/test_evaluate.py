@@ -68,7 +68,7 @@ def test_rules_whose_features_come_in_another_order_are_refused():
 
 def test_evaluation_works_under_vmap():
     def mean_return(gain):
-        return ox.evaluate(KEY, PENDULUM, lambda obs: gain * obs[2], episodes=4).returns.mean()
+        return ox.evaluate(KEY, PENDULUM, lambda obs: gain * obs[2], episodes=4).mean_return
 
     gains = jnp.array([-1.0, 0.0])
     np.testing.assert_allclose(
@@ -118,3 +118,39 @@ def test_a_nan_from_a_host_simulator_is_named(what):
         ox.OrcaidError, match=f"simulator returned a NaN or infinite {what.lower()}"
     ):
         ox.evaluate(KEY, env, lambda obs: obs[0], episodes=2)
+
+
+FIGURES = "mean_return teacher_return return_ratio win_rate teacher_win_rate consistency phi"
+
+
+def figures_of(report):
+    return [getattr(report, name) for name in FIGURES.split()]
+
+
+def test_figures_are_floats_alone_and_arrays_in_a_batch_or_a_trace():
+    def report(own, teacher, status=0):
+        wins, agreements = (np.array([1, 0]) > 0, np.array([1, 1]) > 0), np.float32([0.5, 1])
+        errors = np.float32(0), np.float32(0)
+        returns = np.float32(own), np.float32(teacher)
+        return ox.Report(*returns, *errors, np.int32(status), *wins, agreements)
+
+    gains, losses = report([80, 100], [100, 100]), report([-200, -200], [-150, -170])
+    mixed, failed = report([-5, -5], [9, 9]), report([1, -np.inf], [1, 1], ox.Status.POLICY)
+    expected = [
+        [90, 100, 0.9, 0.5, 1, 0.75, 0.825],
+        [-200, -160, 0.8, 0.5, 1, 0.75, 0.75],
+        [-5, 9, np.nan, 0.5, 1, 0.75, 0.375],
+        [np.nan] * 7,
+    ]
+    assert figures_of(gains) == pytest.approx(expected[0])
+    assert {type(figure) for figure in figures_of(gains)} == {float}
+    assert mixed.return_ratio is None
+    with pytest.raises(ox.OrcaidError, match="the policy returned a NaN"):
+        figures_of(failed)
+    batch = jax.tree.map(lambda *parts: np.stack(parts), gains, losses, mixed, failed)
+    for read in figures_of, jax.jit(figures_of), jax.vmap(figures_of):
+        np.testing.assert_allclose(np.transpose(read(batch)), expected, rtol=1e-6)
+    np.testing.assert_allclose(jax.jit(figures_of)(mixed), expected[2])
+    assert jax.jit(figures_of)(report_of([1, 2], [3, 4]))[3:] == [None] * 4
+    with pytest.raises(ox.OrcaidError, match="pick it from its batch"):
+        batch.as_dict()

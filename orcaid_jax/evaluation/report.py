@@ -3,28 +3,34 @@
 import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from orcaid_jax.core.errors import raise_on
-from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.errors import OrcaidError, raise_on
+from orcaid_jax.core.pytree import is_traced, pytree, static
 from orcaid_jax.kernels.statistics import Interval, interval
+
+Figure = Any  # a float or None; an array in a trace or a batch
 
 
 @pytree
 class Report:
     """Returns and fidelity on fresh episodes. Intervals are 95%, and need two episodes.
 
+    Each figure is a float, or None where it does not apply. Under `jit` and `vmap`, and in a batch
+    of reports, it is an array of the batch's shape, with NaN where `status` is a failure.
+
     Attributes:
-        returns: The policy's return in each episode.
-        teacher_returns: The teacher's, from the same seeds. None without a teacher.
-        error_on_teacher_states: The mean squared action error, with actions scaled to [-1, 1].
+        returns: [E] The policy's return in each episode.
+        teacher_returns: [E] The teacher's, from the same seeds. None without a teacher.
+        error_on_teacher_states: [] The mean squared action error, with actions scaled to [-1, 1].
             For discrete actions, the share of decisions that differ from the teacher's.
-        error_on_own_states: The same, on the states that the policy itself visits.
-        status: 0, or the `Status` of a failure under `jit`.
-        wins: Whether the policy won each episode. None where a task has no wins.
-        teacher_wins: The same for the teacher.
-        agreements: For discrete actions, the share of the policy's decisions in each of its
+        error_on_own_states: [] The same, on the states that the policy itself visits.
+        status: [] 0, or the `Status` of a failure under `jit`.
+        wins: [E] Whether the policy won each episode. None where a task has no wins.
+        teacher_wins: [E] The same for the teacher.
+        agreements: [E] For discrete actions, the share of the policy's decisions in each of its
             episodes that were the teacher's too.
         paired: Whether the same seed gave both the same start and noise. If the task does not
             repeat from its seed, comparisons treat their episodes as independent.
@@ -41,63 +47,61 @@ class Report:
     paired: bool = static(default=True)
 
     @property
-    def mean_return(self) -> float:
-        return float(self._returns()[0].mean())
+    def mean_return(self) -> Figure:
+        """The policy's mean return."""
+        return self._mean("return")
 
     @property
-    def teacher_return(self) -> float | None:
-        return None if self.teacher_returns is None else float(self._returns()[1].mean())
+    def teacher_return(self) -> Figure:
+        """The teacher's mean return."""
+        return self._mean("teacher_return")
 
     @property
-    def return_ratio(self) -> float | None:
-        """Policy over teacher, or the inverse if both are negative. None if the signs differ."""
-        return self._ratio()[0]
+    @np.errstate(all="ignore")
+    def return_ratio(self) -> Figure:
+        """Policy over teacher, or the inverse if both are negative. None or NaN if signs differ."""
+        if self.teacher_returns is None:
+            return None
+        xp, (top, bottom) = self._xp, (side.mean(axis=-1) for side in self._ratio_sides())
+        return self._figure(xp.where(xp.sign(top) * xp.sign(bottom) > 0, top / bottom, np.nan))
 
     @property
-    def win_rate(self) -> float | None:
-        return self.as_dict().get("win_rate")
+    def win_rate(self) -> Figure:
+        """The share of episodes that the policy won."""
+        return self._mean("win_rate")
 
     @property
-    def teacher_win_rate(self) -> float | None:
-        return self.as_dict().get("teacher_win_rate")
+    def teacher_win_rate(self) -> Figure:
+        """The share of episodes that the teacher won."""
+        return self._mean("teacher_win_rate")
 
     @property
-    def consistency(self) -> float | None:
-        return self.as_dict().get("consistency")
+    def consistency(self) -> Figure:
+        """For discrete actions, the mean of `agreements`."""
+        return self._mean("consistency")
 
     @property
-    def phi(self) -> float | None:
+    def phi(self) -> Figure:
         """FIPE's combined score: the mean of consistency and of return, scaled to [0, 1]."""
-        return self.as_dict().get("phi")
+        return self._mean("phi")
 
     def as_dict(self) -> dict[str, Any]:
-        """All figures, with their intervals."""
-        own, teacher = self._returns()
-        figures = {
-            "episodes": len(own),
-            "return": self.mean_return,
-            "return_interval": interval(own),
-        }
-        for name, wins in ("win_rate", self.wins), ("teacher_win_rate", self.teacher_wins):
-            if wins is not None:
-                figures |= {
-                    name: float(np.mean(np.asarray(wins))),
-                    f"{name}_interval": _wilson(wins),
-                }
+        """All figures of one report, with their intervals. It works outside `jit` only."""
+        if not self._single:
+            raise OrcaidError("intervals are of one report: pick it from its batch, outside jit")
+        raise_on(self.status)
+        figures: dict[str, Any] = {"episodes": len(self.returns)}
+        for name, values in self._by_episode().items():
+            figures |= {name: self._mean(name), f"{name}_interval": _INTERVALS[name](values)}
         if self.teacher_returns is None:
             return figures
-        if self.agreements is not None:
-            agreements = np.asarray(self.agreements, float)
-            phis = (_kept(own, teacher.mean()) + agreements) / 2
-            for name, shares in ("consistency", agreements), ("phi", phis):
-                ends = interval(shares)
-                figures[name] = float(shares.mean())
-                figures[f"{name}_interval"] = ends and (max(ends[0], 0.0), min(ends[1], 1.0))
-        ratio, ends = self._ratio()
+        ratio, ends = self.return_ratio, None
+        if ratio is not None:  # the delta method
+            top, bottom = self._ratio_sides()
+            top, bottom = ratio + top / bottom.mean(), ratio * bottom / bottom.mean()
+            ends = gain_interval(top, bottom, self.paired)
         return figures | {
             "paired": self.paired,
-            "teacher_return": self.teacher_return,
-            "teacher_return_interval": interval(teacher),
             "return_ratio": ratio,
             "return_ratio_interval": ends,
             "error_on_teacher_states": np.asarray(self.error_on_teacher_states).item(),
@@ -105,6 +109,8 @@ class Report:
         }
 
     def __str__(self) -> str:
+        if not self._single:
+            return repr(self)
         figures = self.as_dict()
 
         def with_interval(name: str, style: str) -> str:
@@ -137,19 +143,46 @@ class Report:
             )
         return "\n".join(f"{name:<18}{text}" for name, text in lines.items())
 
-    def _returns(self) -> tuple[np.ndarray, np.ndarray]:
-        raise_on(self.status)
-        return np.asarray(self.returns, float), np.asarray(self.teacher_returns, float)
+    @property
+    def _single(self) -> bool:
+        return np.ndim(self.returns) == 1 and not is_traced(self)
 
-    def _ratio(self) -> tuple[float | None, Interval]:
-        own, teacher = self._returns()
-        if not own.mean() * teacher.mean() > 0:
-            return None, None
-        top, bottom = (own, teacher) if teacher.mean() > 0 else (teacher, own)
-        ratio = top.mean() / bottom.mean()
-        # The delta method.
-        top, bottom = ratio + top / bottom.mean(), ratio * bottom / bottom.mean()
-        return float(ratio), gain_interval(top, bottom, self.paired)
+    @property
+    def _xp(self) -> Any:
+        return jnp if is_traced(self) else np  # in which floats have 64 bits
+
+    def _by_episode(self) -> dict[str, Float[Any, "*B E"]]:
+        """The figures that are means over episodes."""
+        given = {
+            "return": self.returns,
+            "win_rate": self.wins,
+            "teacher_win_rate": self.teacher_wins,
+            "consistency": self.agreements,
+            "teacher_return": self.teacher_returns,
+        }
+        values = {name: self._xp.asarray(x, float) for name, x in given.items() if x is not None}
+        if self.agreements is not None:
+            # 1 at the teacher's mean return or above, and 0 once the whole size of that is lost.
+            teacher = values["teacher_return"].mean(axis=-1, keepdims=True)
+            kept = 1 + (values["return"] - teacher) / abs(teacher).clip(min=1e-30)
+            values["phi"] = (kept.clip(0, 1) + values["consistency"]) / 2
+        return values
+
+    def _ratio_sides(self) -> Float[Any, "2 *B E"]:
+        """The returns above the line, and those below."""
+        both = self._xp.asarray([self.returns, self.teacher_returns], float)
+        return self._xp.where(both[1].mean(axis=-1, keepdims=True) > 0, both, both[::-1])
+
+    @np.errstate(all="ignore")  # a failed episode's return is infinite
+    def _mean(self, name: str) -> Figure:
+        values = self._by_episode().get(name)
+        return None if values is None else self._figure(values.mean(axis=-1))
+
+    def _figure(self, value: Float[Any, "*B"]) -> Figure:
+        if not self._single:
+            return self._xp.where(self._xp.asarray(self.status) == 0, value, np.nan)
+        raise_on(self.status)
+        return None if np.isnan(value) else float(value)
 
 
 def gain_interval(new: Float[np.ndarray, "E"], old: Float[Any, "*E"], paired: bool) -> Interval:
@@ -161,13 +194,20 @@ def gain_interval(new: Float[np.ndarray, "E"], old: Float[Any, "*E"], paired: bo
     return gain - radius, gain + radius
 
 
-def _kept(returns: np.ndarray, teacher: float) -> np.ndarray:
-    """1 at the teacher's mean return or above, and 0 once the whole size of that is lost."""
-    return np.clip(1 + (returns - teacher) / max(abs(teacher), 1e-30), 0, 1)
+def _share_interval(shares: Float[np.ndarray, "E"]) -> Interval:
+    ends = interval(shares)
+    return ends and (max(ends[0], 0.0), min(ends[1], 1.0))
 
 
-def _wilson(wins: Bool[Array, "E"]) -> Interval:
+def _wilson(wins: Float[np.ndarray, "E"]) -> Interval:
     from scipy import stats  # slow to import
 
     low, high = stats.binomtest(int(np.sum(wins)), len(wins)).proportion_ci(method="wilson")
     return float(low), float(high)
+
+
+_INTERVALS = (
+    dict.fromkeys(["return", "teacher_return"], interval)
+    | dict.fromkeys(["win_rate", "teacher_win_rate"], _wilson)
+    | dict.fromkeys(["consistency", "phi"], _share_interval)
+)
