@@ -1,6 +1,7 @@
 """Fine-tuning, on a task whose best controller is known."""
 
 from dataclasses import replace
+from unittest import mock
 
 import gymnasium
 import jax
@@ -11,6 +12,7 @@ from hypothesis import given, settings, strategies
 from support import Drift, act, awkward, random_tree, tree_of, two_lines
 
 import orcaid_jax as ox
+from orcaid_jax.evaluation import episodes
 from orcaid_jax.rules.partition import free_conditions
 
 KEY = jax.random.key(0)
@@ -136,6 +138,7 @@ def test_only_conditions_that_imply_each_other_are_held():
         ({"max_error_rise": 0.1}, "needs the teacher"),
         ({"max_error_rise": -1, "teacher": BEST}, "max_error_rise"),
         ({"population": 5}, "must be even"),
+        ({"teacher": lambda obs: obs[:2] * np.nan}, "the teacher returned a NaN"),
         ({"generations": 0}, "generations"),
         ({"rules": BEST}, "expected the result of distill"),
         ({"env": "gymnax:Pendulum-v1"}, "4 features"),
@@ -145,3 +148,12 @@ def test_only_conditions_that_imply_each_other_are_held():
 def test_bad_input_is_named(change, cause):
     with pytest.raises(ox.OrcaidError, match=cause):
         ox.finetune(**{"key": KEY, "env": ENV, "rules": ROUGH} | change)
+
+
+@pytest.mark.slow
+def test_the_teacher_plays_the_test_episodes_once():
+    with mock.patch.object(episodes, "rollout", wraps=episodes.rollout) as rollout:
+        tuned = ox.finetune(KEY, ENV, ROUGH, ROUGH)
+    assert sorted(call.args[-1] for call in rollout.call_args_list) == [0, 0, 1]
+    for rules, report in (ROUGH, tuned.before), (tuned.rules, tuned.after):
+        assert report.as_dict() == ox.evaluate(KEY, ENV, rules, teacher=ROUGH).as_dict()

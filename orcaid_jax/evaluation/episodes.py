@@ -1,14 +1,14 @@
 """Scoring a policy on fresh episodes, beside its teacher."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure, raise_on
@@ -25,7 +25,7 @@ from orcaid_jax.teachers.masks import task_for
 from orcaid_jax.teachers.warnings import warn_if_far_below
 from orcaid_jax.teachers.wrapping import loaded, wrap
 
-_MAX_EPISODES = 100_000
+MAX_EPISODES = 100_000
 _BATCH_STEPS = 128_000
 UNPAIRED_TURNS = 16  # batches, where a task may be drifting
 # Sets these start states apart from those of a distillation with the same key.
@@ -51,35 +51,52 @@ def evaluate(
     """Play `episodes` fresh episodes. With a teacher, play it from the same seeds, and compare.
 
     Args:
-        key: Picks the start states.
+        key: PRNG key, for the start states.
         env: An environment, or anything that `ox.envs.make` takes.
-        policy: Rules, a fitted student, or any function from an observation to an action.
+        policy: Rules, a model, or any function from an observation [F] to an action [A].
         teacher: The policy to compare returns and actions with.
         episodes: How many episodes each plays.
+
+    Example:
+        >>> teacher = ox.teachers.load("pendulum")
+        >>> damper = lambda obs: -obs[2:]
+        >>> report = ox.evaluate(jax.random.key(0), "gymnax:Pendulum-v1", damper, teacher=teacher)
+        >>> report.returns.shape, report.return_ratio < 0.2
+        ((100,), True)
     """
-    check_count("episodes", episodes, 1, _MAX_EPISODES)
-    key, env = as_key(key), make(env)
-    given, given_teacher = loaded(policy), loaded(teacher)
-    check_fit(policy, task_for(env, given))
-    env = task_for(env, given, given_teacher)
-    other = None if teacher is None else wrap(given_teacher, env, "teacher")
-    actor = wrap(completed(given, other), env, "policy")
-    if is_traced((key, actor, other)) and not runs_on_device(env, actor, other):
+    return evaluate_all(key, env, [policy], teacher, episodes)[0]
+
+
+def evaluate_all(
+    key: PRNGKeyArray, env: Any, policies: list[PolicyFn], teacher: PolicyFn | None, episodes: int
+) -> list[Report]:
+    """As `evaluate` for each policy, but the teacher plays only once."""
+    check_count("episodes", episodes, 1, MAX_EPISODES)
+    key, env, policies, teacher = as_key(key), make(env), [*map(loaded, policies)], loaded(teacher)
+    for policy in policies:
+        check_fit(policy, task_for(env, policy))
+    env = task_for(env, *policies, teacher)
+    other = None if teacher is None else wrap(teacher, env, "teacher")
+    actors = [wrap(completed(policy, other), env, "policy") for policy in policies]
+    if is_traced((key, actors, other)) and not runs_on_device(env, *actors, other):
         raise OrcaidError("evaluate needs a JAX environment and policies to run under jit or vmap")
 
-    still_repeats = env.watch()
-    report = _compared(key, env, actor, other, episodes)
-    if env.repeats and not still_repeats():
-        report = _compared(key, replace(env, repeats=False), actor, other, episodes)
-    if not is_traced(report):
-        raise_on(report.status)
-        warn_if_far_below(given, report.mean_return, episodes)
-        if report.teacher_return is not None:
-            warn_if_far_below(given_teacher, report.teacher_return, episodes)
-    return report
+    reports = unpaired_on_drift(env, lambda env: compared(key, env, actors, other, episodes))
+    if not is_traced(reports):
+        for policy, report in zip(policies, reports, strict=True):
+            warn_if_far_below(policy, report.mean_return, episodes)  # which raises on a failure
+        if teacher is not None:
+            warn_if_far_below(teacher, reports[0].teacher_return, episodes)
+    return reports
 
 
-def in_turns(batches: Iterable[Any], players: list[Callable[[Any], T]]) -> list[list[T]]:
+def unpaired_on_drift(env: Env, play: Callable[[Env], T]) -> T:
+    """Play again, with unpaired episodes, if the task stopped repeating from its seed meanwhile."""
+    still_repeats, result = env.watch(), play(env)
+    return play(replace(env, repeats=False)) if env.repeats and not still_repeats() else result
+
+
+def in_turns(batches: Iterable[Any], players: Sequence[Callable[[Any], T]]) -> list[list[T]]:
     """Each player's result on each batch. The order is ABBA, so that drift favours neither."""
     results: list[list[T]] = [[] for _ in players]
     turns = list(zip(players, results, strict=True))
@@ -91,21 +108,35 @@ def in_turns(batches: Iterable[Any], players: list[Callable[[Any], T]]) -> list[
 
 
 @reported_callbacks()
-def _compared(
-    key: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, episodes: int
-) -> Report:
+def compared(
+    key: PRNGKeyArray, env: Env, policies: list[Actor], teacher: Actor | None, episodes: int
+) -> list[Report]:
     # Equal batches share one compiled program.
     batches = -(-episodes // max(_BATCH_STEPS // (env.horizon * env.agents), 1))
     batches = max(batches, 1 if env.repeats else min(episodes, UNPAIRED_TURNS))
     size = -(-episodes // batches)
     numbers = np.arange(-(-episodes // size) * size, dtype=np.uint32).reshape(-1, size)
-    players: list[Callable[[Any], _Outcome]] = [
-        functools.partial(_play, env=env, policy=policy, teacher=teacher, teacher_share=share)
-        for share in ([0.0] if teacher is None else [0.0, 1.0])
+    turns = [([policy], 0.0) for policy in policies] + [(policies, 1.0)] * (teacher is not None)
+    players = [functools.partial(_play, env, teacher, *turn) for turn in turns]
+    # By player, then by the policy that is compared there, then by batch.
+    played = in_turns((_keys(key, batch) for batch in numbers), players)
+    outcomes = [list(zip(*batches, strict=True)) for batches in played]
+    its = [None] * len(policies) if teacher is None else outcomes.pop()
+    return [
+        _summarise(own, other, episodes, *_kind(env))
+        for (own,), other in zip(outcomes, its, strict=True)
     ]
-    outcomes = in_turns((_keys(key, batch) for batch in numbers), players)
-    report = _summarise(outcomes, episodes, env.spec.discrete, env.has_wins)
-    return replace(report, paired=env.repeats)
+
+
+def failed_report(env: Env, episodes: int, status: Int[ArrayLike, ""]) -> Report:
+    """In the shapes of a report with a teacher, for episodes that could not be played."""
+    zeros = jnp.zeros(episodes, jnp.float32)
+    none = [_Outcome(zeros, zeros > 0, zeros, jnp.int32(zeros), jnp.int32(zeros + status))]
+    return _summarise(none, none, episodes, *_kind(env))
+
+
+def _kind(env: Env) -> tuple[bool, bool, bool]:
+    return env.spec.head.graded_error, env.has_wins, env.repeats
 
 
 @jax.jit
@@ -116,21 +147,24 @@ def _keys(key: PRNGKeyArray, numbers: Int[Array, "E"]) -> PRNGKeyArray:
 
 
 def _play(
-    keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, teacher_share: float
-) -> _Outcome:
-    episodes = rollout(keys, env, policy, teacher, teacher_share)
+    env: Env, teacher: Actor | None, policies: list[Actor], teacher_share: float, keys: PRNGKeyArray
+) -> list[_Outcome]:
+    """The first policy plays, or else the teacher. Each policy is compared on those states."""
+    episodes = rollout(keys, env, policies[0], teacher, teacher_share)
+    if teacher is None:
+        return [_compare(env.spec, episodes, None)]
     rows = episodes.obs.reshape(episodes.alive.size, -1), episodes.alive.ravel()
-    values = None if teacher is None else [act_on_rows(each, *rows) for each in (teacher, policy)]
-    return _compare(env.spec, episodes, values)
+    its = act_on_rows(teacher, *rows)
+    return [_compare(env.spec, episodes, (its, act_on_rows(each, *rows))) for each in policies]
 
 
-@functools.partial(jax.jit, static_argnames="spec")
-def _compare(spec: Spec, episodes: Episodes, values: list[Float[Array, "N A"]] | None) -> _Outcome:
+@jax.jit(static_argnames="spec")
+def _compare(spec: Spec, episodes: Episodes, values: tuple[Array, Array] | None) -> _Outcome:
     obs, alive, returns, wins, status = episodes
     errors = jnp.zeros_like(returns)
     if values is not None:
         its, own = values
-        errors = spec.action_error(spec.clip(own), spec.clip(its), obs.reshape(len(own), -1))
+        errors = spec.head.error(spec.clip(own), spec.clip(its), obs.reshape(len(own), -1))
         errors = errors.reshape(alive.shape).sum(axis=1)
         status = first_failure(
             status,
@@ -140,29 +174,33 @@ def _compare(spec: Spec, episodes: Episodes, values: list[Float[Array, "N A"]] |
     return _Outcome(returns, wins, errors, alive.sum(axis=1), jnp.full(len(returns), status))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+@jax.jit(static_argnums=(2, 3, 4, 5))
 def _summarise(
-    outcomes: list[list[_Outcome]], episodes: int, discrete: bool, has_wins: bool
+    batches: Sequence[_Outcome],
+    teachers: Sequence[_Outcome] | None,
+    episodes: int,
+    graded_error: bool,
+    has_wins: bool,
+    paired: bool,
 ) -> Report:
-    """Of the policy's batches, and then of the teacher's if there is one."""
-    own, *others = (
-        jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:episodes], *batches)
-        for batches in outcomes
-    )
-    if not others:
-        return Report(
-            own.returns, None, None, None, own.status.max(), own.wins if has_wins else None
-        )
-    (its,) = others
+    def joined(batches: Sequence[_Outcome]) -> _Outcome:
+        return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:episodes], *batches)
+
+    own = joined(batches)
+    wins = own.wins if has_wins else None
+    if teachers is None:
+        return Report(own.returns, None, None, None, own.status.max(), wins, paired=paired)
+    its = joined(teachers)
     return Report(
         returns=own.returns,
         teacher_returns=its.returns,
         error_on_teacher_states=its.errors.sum() / its.steps.sum(),
         error_on_own_states=own.errors.sum() / own.steps.sum(),
         status=first_failure(its.status.max(), own.status.max()),
-        wins=own.wins if has_wins else None,
+        wins=wins,
         teacher_wins=its.wins if has_wins else None,
-        agreements=1 - own.errors / own.steps if discrete else None,
+        agreements=None if graded_error else 1 - own.errors / own.steps,
+        paired=paired,
     )
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
+from orcaid_jax.core.errors import raise_on
 from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import pytree, stack, static, take
@@ -19,7 +20,7 @@ from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.evaluation.episodes import UNPAIRED_TURNS, in_turns
 from orcaid_jax.improvement.contest import confirmed
-from orcaid_jax.improvement.nudging import Frame, Nudge
+from orcaid_jax.improvement.perturbation import Perturbation, Scales
 from orcaid_jax.kernels.decimals import tidy
 from orcaid_jax.kernels.moments import divide
 from orcaid_jax.loop.labels import label, sample_states
@@ -41,7 +42,7 @@ class _Search:
     key: PRNGKeyArray
     env: Env
     rules: RuleSet
-    frame: Frame
+    scales: Scales
     teacher_states: Dataset | None
     max_rise: Float[Array, ""] | None
     generations: int = static()
@@ -68,13 +69,18 @@ def evolve_return(
     key, sample_key, final_key, proof_key = jax.random.split(key, 4)
     final_keys = jax.random.split(final_key, _FINAL_TRIALS * _trial_episodes(env))
 
-    def visited(policy: Actor) -> Dataset:
-        states = sample_states(sample_key, rollout(final_keys, env, policy), env.spec)
-        return label(policy, states, env.spec)[0]
+    def visited(policy: Actor) -> tuple[Dataset, Array]:
+        episodes = rollout(final_keys, env, policy)
+        states = sample_states(sample_key, episodes, env.spec)
+        return label(policy, states, env.spec).data, episodes.status
 
-    frame = jax.jit(Frame.of)(rules, free_conditions(rules), visited(rules))
-    its_states = None if teacher is None or max_rise is None else visited(teacher)
-    search = _Search(key, env, rules, frame, its_states, max_rise, generations, population)
+    still_repeats, (states, status) = env.watch(), visited(rules)
+    raise_on(status)
+    if teacher is not None:  # a fault of its own must not show only after the search
+        raise_on(label(teacher, states, env.spec).status)
+    scales = jax.jit(Scales.of)(rules, free_conditions(rules), states)
+    its_states = None if teacher is None or max_rise is None else visited(teacher)[0]
+    search = _Search(key, env, rules, scales, its_states, max_rise, generations, population)
     if runs_on_device(env) and progress is None:
         path = _scanned(search)
     else:
@@ -84,10 +90,11 @@ def evolve_return(
     trials = _trials(search, final_keys, finalists)
     best = jnp.argmin(_ranks(trials))
     winner = take(finalists, best)
+    env = replace(env, repeats=still_repeats())  # drift must not pass for a gain
     if trials.excess[best] > 0 or not _gains(proof_key, env, winner, rules):
         return rules
-    states = visited(winner)
-    numbers = {name: jnp.asarray(tidy(getattr(winner, name))) for name in Nudge._fields}
+    states, _ = visited(winner)
+    numbers = {name: jnp.asarray(tidy(getattr(winner, name))) for name in Perturbation._fields}
     return replace(winner, **numbers).tallied(states.obs, states.weight)
 
 
@@ -109,7 +116,7 @@ def _strategy(search: _Search) -> Any:
 
     return Open_ES(
         search.population,
-        search.frame.units,
+        search.scales.units,
         optimizer=optax.adam(optax.cosine_decay_schedule(_RATE, search.generations, _LAST_SHARE)),
         std_schedule=lambda done: jnp.float32(_NOISE * _LAST_SHARE ** (done / search.generations)),
     )
@@ -117,40 +124,46 @@ def _strategy(search: _Search) -> Any:
 
 @jax.jit
 def _start(search: _Search) -> Any:
-    strategy, still = _strategy(search), jax.tree.map(jnp.zeros_like, search.frame.units)
+    strategy, still = _strategy(search), jax.tree.map(jnp.zeros_like, search.scales.units)
     state = strategy.init(search.key, still, strategy.default_params)
     return jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype.kind == "f" else x, state)
 
 
-def _generation(search: _Search, state: Any, number: Int[Array, ""]) -> tuple[Any, Nudge]:
-    nudges, candidates, episode_keys = _ask(search, state, number)
-    return _tell(search, state, nudges, _trials(search, episode_keys, candidates))
+def _generation(search: _Search, state: Any, number: Int[Array, ""]) -> tuple[Any, Perturbation]:
+    changes, candidates, episode_keys = _ask(search, state, number)
+    return _tell(search, state, changes, _trials(search, episode_keys, candidates))
 
 
 @jax.jit
-def _ask(search: _Search, state: Any, number: Array) -> tuple[Nudge, RuleSet, PRNGKeyArray]:
+def _ask(search: _Search, state: Any, number: Array) -> tuple[Perturbation, RuleSet, PRNGKeyArray]:
     """Candidates, and the start states that they all share."""
     strategy = _strategy(search)
     keys = jax.random.split(jax.random.fold_in(search.key, number), 1 + _trial_episodes(search.env))
-    nudges = jax.tree.map(jnp.float32, strategy.ask(keys[0], state, strategy.default_params)[0])
-    return nudges, jax.vmap(search.frame.nudged, (None, 0))(search.rules, nudges), keys[1:]
+    changes = jax.tree.map(jnp.float32, strategy.ask(keys[0], state, strategy.default_params)[0])
+    return (
+        changes,
+        jax.vmap(search.scales.perturbed, (None, 0))(search.rules, changes),
+        keys[1:],
+    )
 
 
 @jax.jit
-def _tell(search: _Search, state: Any, nudges: Nudge, trials: _Trial) -> tuple[Any, Nudge]:
+def _tell(
+    search: _Search, state: Any, changes: Perturbation, trials: _Trial
+) -> tuple[Any, Perturbation]:
     strategy = _strategy(search)
-    told = strategy.tell(search.key, nudges, _ranks(trials), state, strategy.default_params)[0]
+    told = strategy.tell(search.key, changes, _ranks(trials), state, strategy.default_params)[0]
     state = jax.tree.map(lambda new, old: new.astype(old.dtype), told, state)
     return state, strategy.get_mean(state)
 
 
 @jax.jit
-def _scanned(search: _Search) -> Nudge:
+def _scanned(search: _Search) -> Perturbation:
     numbers = jnp.arange(search.generations, dtype=jnp.int32)
     return jax.lax.scan(lambda state, i: _generation(search, state, i), _start(search), numbers)[1]
 
 
-def _driven(search: _Search, progress: Progress) -> Nudge:
+def _driven(search: _Search, progress: Progress) -> Perturbation:
     state, path = _start(search), []
     for number in range(search.generations):
         progress(number, search.generations)
@@ -161,10 +174,10 @@ def _driven(search: _Search, progress: Progress) -> Nudge:
 
 
 @jax.jit
-def _finalists(search: _Search, path: Nudge) -> RuleSet:
+def _finalists(search: _Search, path: Perturbation) -> RuleSet:
     """The search's mean at evenly spaced generations, the last one first."""
     picked = take(path, slice(None, None, -max(search.generations // _FINALISTS, 1)))
-    return jax.vmap(search.frame.nudged, (None, 0))(search.rules, picked)
+    return jax.vmap(search.scales.perturbed, (None, 0))(search.rules, picked)
 
 
 def _trials(search: _Search, keys: PRNGKeyArray, candidates: RuleSet) -> _Trial:
@@ -188,7 +201,7 @@ def _excess(search: _Search, candidates: RuleSet) -> Float[Array, "B"]:
 
     def errors(rules: RuleSet) -> Float[Array, "N"]:
         values = jax.vmap(rules.values)(states.obs)
-        return rules.spec.action_error(values, states.target, states.obs) * states.weight
+        return rules.spec.head.error(values, states.target, states.obs) * states.weight
 
     # Rows are in the order of their episodes, so runs of them are nearly independent.
     group = jnp.arange(len(states.weight)) * _ROW_GROUPS // states.count

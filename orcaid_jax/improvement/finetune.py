@@ -1,7 +1,7 @@
 """Fine-tuning, with a report of what it gained and what it cost."""
 
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
 from orcaid_jax.envs import make
-from orcaid_jax.evaluation.episodes import evaluate
+from orcaid_jax.evaluation.episodes import MAX_EPISODES, check_fit, evaluate_all
 from orcaid_jax.evaluation.report import Report
 from orcaid_jax.improvement.evolution import evolve_return
 from orcaid_jax.rules.ruleset import RuleSet
@@ -67,7 +67,7 @@ def finetune(
     environment, the search is one compiled scan.
 
     Args:
-        key: Picks all that is random.
+        key: PRNG key.
         env: An environment, or anything that `ox.envs.make` takes.
         rules: Rules, or anything that `ox.simplify` takes.
         teacher: The policy to measure fidelity against.
@@ -76,13 +76,23 @@ def finetune(
         population: Candidates in each generation, an even number.
         episodes: How many fresh episodes each report is on.
         progress: Called with (generations done, generations in all). Python then drives them.
+
+    Example:
+        >>> env, teacher = "gymnax:Pendulum-v1", ox.teachers.load("pendulum")
+        >>> recipe = ox.ObliqueTree(max_depth=1, refine_steps=0), ox.Orcaid(rounds=2, steps=500)
+        >>> run = ox.distill(jax.random.key(0), env, teacher, *recipe)
+        >>> tuned = ox.finetune(jax.random.key(0), env, run, teacher, generations=2, population=4)
+        >>> tuned.rules.size <= ox.simplify(run).size
+        True
     """
     if is_traced((key, env, rules, teacher, max_error_rise)):
         raise OrcaidError("finetune compiles its own search: call it outside jit and vmap")
     key, rules = as_key(key), simplify(rules)
     env = task_for(make(env), rules)
+    check_fit(rules, env)
     if rules.defers:
         raise OrcaidError("these rules leave some states to a teacher; tune rules that cover all")
+    check_count("episodes", episodes, 1, MAX_EPISODES)
     check_count("generations", generations, 1, 10_000)
     check_count("population", population, 2, 4096)
     if population % 2:
@@ -91,13 +101,8 @@ def finetune(
         raise OrcaidError("a bound on the rise in error needs the teacher to measure it against")
     bound = None if max_error_rise is None else as_scalar("max_error_rise", max_error_rise)
 
-    before = evaluate(key, env, rules, teacher=teacher, episodes=episodes)
-    env = replace(env, repeats=before.paired)
-    still_repeats = env.watch()
-    checked = None if teacher is None else wrap(teacher, env, "teacher")
+    actor = None if teacher is None else wrap(teacher, env, "teacher")
     search_key = jax.random.fold_in(key, _SEARCH_STREAM)
-    tuned = evolve_return(search_key, env, rules, checked, bound, generations, population, progress)
-    env = replace(env, repeats=still_repeats())
-    if not env.repeats:  # drift during the search must not pass for a gain
-        before = evaluate(key, env, rules, teacher=teacher, episodes=episodes)
-    return Tuned(tuned, before, evaluate(key, env, tuned, teacher=teacher, episodes=episodes))
+    tuned = evolve_return(search_key, env, rules, actor, bound, generations, population, progress)
+    reports = evaluate_all(key, env, [rules] + [tuned] * (tuned is not rules), teacher, episodes)
+    return Tuned(tuned, reports[0], reports[-1])

@@ -18,7 +18,7 @@ _ROUNDING = 0.003
 _LEAST_SPREAD = 0.1
 
 
-class Nudge(NamedTuple):
+class Perturbation(NamedTuple):
     """One unit moves a condition by its margin's spread, or an action by half its range."""
 
     weights: Float[Array, "C F"]
@@ -27,13 +27,13 @@ class Nudge(NamedTuple):
     offsets: Float[Array, "R A"]
 
 
-class Frame(NamedTuple):
-    units: Nudge  # in raw units, and 0 for a number that stays
+class Scales(NamedTuple):
+    units: Perturbation  # in raw units, and 0 for a number that stays
     condition_centres: Float[Array, "C F"]
     head_centres: Float[Array, "R A F"]
 
     @classmethod
-    def of(cls, rules: RuleSet, free: Bool[Array, "C"], states: Dataset) -> "Frame":
+    def of(cls, rules: RuleSet, free: Bool[Array, "C"], states: Dataset) -> "Scales":
         """Measured on the states that the rules visit, with the actions that they take there."""
         in_rule = jax.vmap(rules.fired)(states.obs).T * states.weight
         owners = jax.nn.one_hot(rules.rule_of_clause, len(rules), dtype=jnp.float32)
@@ -48,8 +48,8 @@ class Frame(NamedTuple):
         margins = matmul(rules.weights, states.obs.T)
         shift = jax.vmap(mean_and_std)(margins[..., None], groups[:count])[1][:, 0] * free
         # A condition's scale means nothing, so its coefficient of 1 or -1 stays.
-        tilts = (rules.weights != 0) & (jnp.abs(rules.weights) != 1)
-        shift /= jnp.sqrt(1 + tilts.sum(axis=1, dtype=jnp.float32))
+        turning = (rules.weights != 0) & (jnp.abs(rules.weights) != 1)
+        shift /= jnp.sqrt(1 + turning.sum(axis=1, dtype=jnp.float32))
 
         low, high = extent(states.target, states.weight)
         radius = jnp.where(high > low, high / 2 - low / 2, jnp.abs(high))
@@ -59,28 +59,28 @@ class Frame(NamedTuple):
         has_offset = (rules.offsets != 0)[..., None]
         centre, spread = centres[count:, None], spreads[count:, None]
         reach = jnp.where(has_offset, spread, jnp.hypot(spread, centre))
-        units = Nudge(
-            divide(shift[:, None], spreads[:count]) * tilts,
+        units = Perturbation(
+            divide(shift[:, None], spreads[:count]) * turning,
             shift,
             divide(lift[..., None], reach) * (rules.gains != 0),
             lift * (rules.offsets != 0),
         )
         return cls(units, centres[:count], centre * has_offset)
 
-    def nudged(self, rules: RuleSet, nudge: Nudge) -> RuleSet:
+    def perturbed(self, rules: RuleSet, perturbation: Perturbation) -> RuleSet:
         def moved(name: str, extra: Array | float = 0) -> Array:
             unit = getattr(self.units, name)
-            value = getattr(rules, name) + unit * getattr(nudge, name) + extra
+            value = getattr(rules, name) + unit * getattr(perturbation, name) + extra
             return round_within(value, _ROUNDING * unit)
 
         weights, gains = moved("weights"), moved("gains")
         # Each line turns about the centre of its own states.
-        tilt = jnp.sum((weights - rules.weights) * self.condition_centres, axis=1)
+        shift = jnp.sum((weights - rules.weights) * self.condition_centres, axis=1)
         turn = jnp.sum((gains - rules.gains) * self.head_centres, axis=2)
         return replace(
             rules,
             weights=weights,
-            thresholds=moved("thresholds", tilt),
+            thresholds=moved("thresholds", shift),
             gains=gains,
             offsets=moved("offsets", -turn),
         )
