@@ -31,7 +31,8 @@ from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
 from orcaid_jax.storage.saving import load, save
 from orcaid_jax.students import AxisTree, Knn, ObliqueTree, Sklearn, Svm
-from orcaid_jax.sweeps.sweep import Sweep, sweep
+from orcaid_jax.sweeps.result import Sweep
+from orcaid_jax.sweeps.sweep import sweep
 
 __all__ = [
     "AxisTree",

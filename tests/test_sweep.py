@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.tree_util import Partial
-from support import compilations
+from support import compilations, random_tree
 
 import orcaid_jax as ox
 from orcaid_jax.core.pytree import stack
@@ -75,6 +75,49 @@ def test_each_run_of_a_grid_is_a_single_run_and_a_failure_spoils_no_other():
     assert_same(again, jax.tree.map(lambda x: x[table["seed"] < 2], runs))
 
 
+@pytest.fixture(scope="module")
+def tested():
+    """Three teachers, of which the second fails, by two costs and three seeds."""
+    grid = replace(STUDENT, cost=[1.0, 1e-3]), replace(METHOD, decay=[0.5])
+    return sweep([GOOD, BROKEN, OTHER], *grid, episodes=6)
+
+
+def test_each_run_is_evaluated_beside_its_own_teacher(tested):
+    table = tested.table()
+    for place, teacher in (1, GOOD), (17, OTHER):
+        key, policy = KEYS[table["seed"][place]], tested[place].policy
+        expected = ox.evaluate(key, ENV, policy, teacher=teacher, episodes=6).as_dict()
+        for name in "return_ratio", "error_on_teacher_states", "test_return", "test_teacher_return":
+            assert table[name][place] == pytest.approx(expected[name.removeprefix("test_")], 1e-3)
+    assert table["status"].tolist() == ["OK"] * 6 + ["TEACHER"] * 6 + ["OK"] * 6
+    assert np.isnan(table["error_on_own_states"]).tolist() == [False] * 6 + [True] * 6 + [False] * 6
+    assert np.isnan(table["rules"]).all()  # an SVM has none
+
+
+def test_the_table_counts_the_rules_of_trees(tested):
+    trees = [replace(random_tree(seed)[0], status=s) for seed, s in enumerate(tested.status)]
+    counts = replace(tested, policy=stack(trees)).table()["rules"]
+    expected = [np.nan if tree.status else len(ox.simplify(tree)) for tree in trees]
+    np.testing.assert_array_equal(counts, expected)
+    assert any(n < tree.live_regions.sum() for n, tree in zip(counts, trees, strict=True))
+
+
+def test_a_plot_has_a_line_for_each_teacher_that_did_not_fail(tested, tmp_path):
+    figure = ox.plot(tested, tmp_path / "sweep.png")
+    assert figure.axes[-1].get_xlabel() == "cost" and (tmp_path / "sweep.png").stat().st_size
+    for axes, name in zip(figure.axes, ["test_return", "error_on_teacher_states"], strict=True):
+        by_seed = tested.table()[name].reshape(3, 2, 3)[::2, ::-1]
+        for (line, _, (bars,)), values in zip(axes.containers, by_seed, strict=True):
+            np.testing.assert_allclose(line.get_xydata().T, [[1e-3, 1], values.mean(axis=1)], 1e-5)
+            ends = np.array(bars.get_segments())[..., 1].T
+            np.testing.assert_allclose(ends, [values.min(axis=1), values.max(axis=1)], 1e-5)
+    assert "R²" in ox.plot(replace(tested, report=None), over="size").axes[1].get_ylabel()
+    with pytest.raises(ox.OrcaidError, match="'cost' or 'decay' or 'size', not 'samples'"):
+        ox.plot(tested, over="samples")
+    with pytest.raises(ox.OrcaidError, match="every run of the sweep failed"):
+        ox.plot(jax.tree.map(lambda x: x[6:12], tested))
+
+
 @pytest.mark.slow
 def test_a_vmapped_part_that_runs_out_of_memory_is_halved():
     in_order, widths = parts._in_order, []
@@ -93,8 +136,9 @@ def test_a_vmapped_part_that_runs_out_of_memory_is_halved():
 
 @pytest.mark.slow
 def test_a_sweep_runs_under_jit():
-    traced = jax.jit(lambda cost: sweep(student=replace(STUDENT, cost=cost)))(jnp.ones(2))
+    traced = jax.jit(lambda c: sweep(student=replace(STUDENT, cost=c), episodes=6))(jnp.ones(2))
     assert_same(traced[4], sweep()[1], 1e-3)
+    assert_same(traced.report.return_ratio[3:], sweep(episodes=6).report.return_ratio, 1e-3)
 
 
 def test_a_stopped_sweep_keeps_its_runs_and_resumes(tmp_path):
@@ -104,6 +148,9 @@ def test_a_stopped_sweep_keeps_its_runs_and_resumes(tmp_path):
     assert_same(stop.value.run, jax.tree.map(lambda x: x[:2], whole))
     assert_same(sweep(checkpoint=tmp_path, progress=progress), whole)
     assert progress.call_args_list == [mock.call(2, 3), mock.call(3, 3)]
+    # Kept runs can be evaluated later.
+    assert len(sweep(checkpoint=tmp_path, progress=progress, episodes=6).report.returns) == 3
+    assert progress.call_args_list[2:] == [mock.call(3, 3)]
 
 
 @pytest.mark.parametrize("host", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -152,7 +199,9 @@ def test_teachers_on_the_host_take_turns():
         return np.tanh(np.array([0, -3, -1]) @ obs)
 
     with pytest.warns(ox.OrcaidWarning, match="Run 2 failed.*ZeroDivisionError"):
-        runs = sweep([plain, lambda obs: -plain(obs), lambda obs: 1 // 0], keys=KEYS[1])
+        runs = sweep([plain, lambda obs: -plain(obs), lambda obs: 1 // 0], keys=KEYS[1], episodes=3)
+    expected = ox.evaluate(KEYS[1], ENV, runs[0].policy, teacher=plain, episodes=3).return_ratio
+    np.testing.assert_allclose(runs.table()["return_ratio"][::2], [expected, np.nan], 1e-4)
     assert runs.table()["status"].tolist() == ["OK", "OK", "RAISED"]
     assert_same(runs[0], ox.distill(KEYS[1], ENV, plain, STUDENT, METHOD))
     assert runs.policy.weights[0, 0, 1] < 0 < runs.policy.weights[1, 0, 1]
@@ -182,6 +231,7 @@ def test_a_checkpoints_name_covers_the_code_of_every_teacher():
         ({"student": ox.ObliqueTree(max_size=[20, -1])}, "max_size must be"),
         ({"stacked": True, "teacher": jnp.tanh}, "one leading axis"),
         ({"checkpoint": "gs://bucket/folder"}, "mount it"),
+        ({"episodes": 0}, "episodes must be"),
         ({"batch": 0}, "batch must be"),
     ],
 )

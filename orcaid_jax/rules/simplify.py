@@ -6,6 +6,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
 from orcaid_jax.core.model import Model, Policy
@@ -15,7 +16,7 @@ from orcaid_jax.core.run import Run
 from orcaid_jax.core.spec import Variable, shortest_decimal
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.decimals import tidy
-from orcaid_jax.rules.minimise import Clause, minimise
+from orcaid_jax.rules.minimise import Clause, emptiness, minimise
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 
@@ -34,19 +35,10 @@ def simplify(model: Run | Policy) -> RuleSet:
     tree = jax.device_get(finished(model))
     if not isinstance(tree, Tree):
         raise OrcaidError(
-            "a kNN or SVM student has no rules to export or tune; it can be saved, evaluated and "
-            "asked to explain a decision. For rules, distil with a tree"
+            f"this model ({type(tree).__name__}) has no rules; it can be evaluated, and a kNN or "
+            "SVM saved and asked to explain a decision. For rules, distil with a tree"
         )
-    planes, first, plane_of_node = np.unique(
-        np.column_stack([tidy(tree.weights), tidy(tree.thresholds)]),
-        axis=0,
-        return_index=True,
-        return_inverse=True,
-    )
-    # Conditions are numbered from the root down, and a plane that occurs twice counts once.
-    order = np.argsort(first)
-    planes, condition_of_node = planes[order], np.argsort(order)[plane_of_node.ravel()]
-    leaves = list(_leaves(tree, condition_of_node, 0, frozenset()))
+    planes, leaves = _paths(tree)
     pairs = minimise(leaves, planes[:, :-1], planes[:, -1])
 
     regions = sorted({region for _, region in pairs}, key=lambda r: (-tree.shares[r], r))
@@ -66,6 +58,13 @@ def simplify(model: Run | Policy) -> RuleSet:
         shares=jnp.asarray(tree.shares[np.array(regions)]),
         spec=replace(tree.spec, features=_features(tree), excluded=frozenset()),
     )
+
+
+def rule_count(tree: Tree) -> int:
+    """`len(simplify(tree))`, without the cost of minimising."""
+    planes, leaves = _paths(tree)
+    is_empty = emptiness(planes[:, :-1], planes[:, -1])
+    return len({region for clause, region in leaves if not is_empty(clause)})
 
 
 def finished(result: Run | Policy) -> Policy:
@@ -99,6 +98,15 @@ def _features(tree: Tree) -> tuple[Variable, ...]:
         replace(feature, low=bound(feature.low, least, -1), high=bound(feature.high, most, 1))
         for feature, (least, most) in zip(tree.spec.features, tree.visited.T.tolist(), strict=True)
     )
+
+
+def _paths(tree: Tree) -> tuple[Float[np.ndarray, "C F+1"], list[tuple[Clause, int]]]:
+    """The conditions from the root down, a repeated plane once; and the leaves in their terms."""
+    nodes = np.column_stack([tidy(tree.weights), tidy(tree.thresholds)])
+    planes, first, plane_of_node = np.unique(nodes, axis=0, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    condition_of_node = np.argsort(order)[plane_of_node.ravel()]
+    return planes[order], list(_leaves(tree, condition_of_node, 0, frozenset()))
 
 
 def _leaves(

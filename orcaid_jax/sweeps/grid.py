@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,14 +11,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from orcaid_jax.core.env import Env
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, first_failure
 from orcaid_jax.core.method import Method
+from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import Actor, HostPolicy
 from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs.rollout import runs_on_device
+from orcaid_jax.evaluation.episodes import compared, failed_report
 from orcaid_jax.loop.distiller import Distiller
+from orcaid_jax.loop.running import run_loop, run_shapes
 from orcaid_jax.teachers.wrapping import wrap
 
 MAX_CASES = 1_000_000
@@ -31,6 +35,7 @@ class Case(NamedTuple):
     teacher: Int[Array, "*B"]
     student: dict[str, Float[Array, "*B"]]
     method: dict[str, Float[Array, "*B"]]
+    model: Model | None = None  # once it has been distilled
 
     @property
     def labels(self) -> dict[str, Array]:
@@ -61,6 +66,32 @@ class SharedInputs:
         key = jax.random.wrap_key_data(case.key, impl=self.generator)
         student, method = _with(self.student, case.student), _with(self.method, case.method)
         return Distiller(self.env, teacher, student, method), key
+
+    def run(self, case: Case) -> Any:
+        return run_loop(*self.problem(case))
+
+    def failed(self, case: Case, status: Array) -> Any:
+        """A result of the same shapes, for a case that could not run."""
+        blank = jax.tree.map(jnp.zeros_like, run_shapes(*self.problem(case)))
+        return replace(blank, policy=replace(blank.policy, status=status))
+
+
+@pytree
+class Evaluation(SharedInputs):
+    """The same grid, whose cases give a `Report` on their model."""
+
+    episodes: int = static()
+
+    def run(self, case: Case) -> Any:
+        assert case.model is not None
+        (loop, key), status = self.problem(case), case.model.status
+        if not self.on_device and status:
+            return self.failed(case, status)
+        (report,) = compared(key, self.env, [case.model], loop.teacher, self.episodes)
+        return replace(report, status=first_failure(status, report.status))
+
+    def failed(self, case: Case, status: Array) -> Any:
+        return failed_report(self.env, self.episodes, status)
 
 
 def grid(
@@ -153,7 +184,7 @@ def _swept(settings: Any, env: Env) -> tuple[Any, dict[str, Float[Array, "values
 
 
 def _with(settings: Any, values: dict[str, Any]) -> Any:
-    return dataclasses.replace(settings, **values) if values else settings
+    return replace(settings, **values) if values else settings
 
 
 def _as_keys(keys: Any) -> PRNGKeyArray:

@@ -1,45 +1,42 @@
 """Running a grid in parts that fit the devices. All parts share one compiled program."""
 
-import functools
 import os
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import Int
 
 from orcaid_jax.core.devices import as_numpy
 from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.pytree import stack, take
-from orcaid_jax.core.run import Run
-from orcaid_jax.loop.distiller import Distiller
-from orcaid_jax.loop.running import run_loop, run_shapes
 from orcaid_jax.sweeps.grid import Case, SharedInputs
 
 AXIS = "orcaid_cases"
 _WIDEST, _MOST_THREADS = 256, 16
+Result = Any  # a `Run`, or an `Evaluation`'s `Report`
 
 
 def parts(
     common: SharedInputs, cases: Case, mesh: Mesh, batch: int | None, done: int
-) -> Iterator[Run]:
+) -> Iterator[Result]:
     """The runs from case `done` on, in order, on the host."""
     count = len(cases.seed)
     if not common.on_device:
         for case in range(done, count):
-            yield as_numpy(stack([_on_its_own(*common.problem(take(cases, case)), case)]))
+            yield as_numpy(stack([_on_its_own(common, take(cases, case), case)]))
         return
     width, threads = concurrency(count, mesh, batch)
     common, cases = as_numpy((common, cases))
     while done < count:
         try:
             for part in _in_order(common, take(cases, slice(done, None)), mesh, width, threads):
-                done += len(part.chosen)
+                done += len(part.status)
                 yield part
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
@@ -52,17 +49,16 @@ def parts(
             width, threads = -(-width // 2), -(-threads // 2)
 
 
-def _on_its_own(loop: Distiller, key: PRNGKeyArray, case: int) -> Run:
+def _on_its_own(common: SharedInputs, case: Case, place: int) -> Result:
     """Code on the host can raise, where a compiled program only sets a status."""
     try:
-        return run_loop(loop, key)
+        return common.run(case)
     except Exception as error:
-        warnings.warn(f"Run {case} failed: {error!r}", OrcaidWarning, stacklevel=4)
-        blank = jax.tree.map(jnp.zeros_like, run_shapes(loop, key))
-        return replace(blank, policy=replace(blank.policy, status=jnp.int32(Status.RAISED)))
+        warnings.warn(f"Run {place} failed: {error!r}", OrcaidWarning, stacklevel=4)
+        return common.failed(case, jnp.int32(Status.RAISED))
 
 
-def all_at_once(common: SharedInputs, cases: Case, mesh: Mesh, batch: int | None) -> Run:
+def all_at_once(common: SharedInputs, cases: Case, mesh: Mesh, batch: int | None) -> Result:
     """Under `jit`, where Python cannot loop over the parts."""
     count = len(cases.seed)
     places = _places(count, mesh.size * concurrency(count, mesh, batch)[0])
@@ -91,11 +87,11 @@ def _places(count: int, size: int) -> Int[np.ndarray, "parts size"]:
 
 def _in_order(
     common: SharedInputs, cases: Case, mesh: Mesh, width: int, threads: int
-) -> Iterator[Run]:
+) -> Iterator[Result]:
     places = _places(len(cases.seed), mesh.size * width)
     program = _part.lower(common, take(cases, places[0]), mesh).compile()
 
-    def run(part: Int[np.ndarray, "size"]) -> Run:
+    def run(part: Int[np.ndarray, "size"]) -> Result:
         runs = as_numpy(jax.block_until_ready(program(common, take(cases, part))))
         return take(runs, slice(part[-1] - part[0] + 1))
 
@@ -109,14 +105,14 @@ def _in_order(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-@functools.partial(jax.jit, static_argnames="mesh")
-def _part(common: SharedInputs, cases: Case, mesh: Mesh) -> Run:
+@jax.jit(static_argnames="mesh")
+def _part(common: SharedInputs, cases: Case, mesh: Mesh) -> Result:
     """`shard_map` goes around `vmap`, so that no device's loops wait for another's."""
 
-    def on_one_device(common: SharedInputs, cases: Case) -> Run:
+    def on_one_device(common: SharedInputs, cases: Case) -> Result:
         if len(cases.seed) == 1:
-            return stack([run_loop(*common.problem(take(cases, 0)))])
-        return jax.vmap(lambda case: run_loop(*common.problem(case)))(cases)
+            return stack([common.run(take(cases, 0))])
+        return jax.vmap(common.run)(cases)
 
     shared, own = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(
