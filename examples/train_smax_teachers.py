@@ -18,13 +18,20 @@ import numpy as np
 import optax
 
 import orcaid_jax as ox
-from orcaid_jax.core.pytree import select, take
 
 FOLDER = Path(ox.teachers.__file__).parent / "bundled"
 UPDATES = {"3m": 4000, "8m": 4000, "2s_vs_1sc": 1500}
 GAMES, STEPS, MINIBATCHES, EPOCHS, HIDDEN = 64, 32, 8, 2, (128, 128)
 DISCOUNT, LAMBDA, REWARD_SCALE, LEARNING_RATE = 0.99, 0.7, 5.0, 1e-3
 CHECK_EVERY, VALIDATION_GAMES = 100, 512
+
+
+def take(batch, rows):
+    return jax.tree.map(lambda x: x[rows], batch)
+
+
+def select(condition, if_true, if_false):
+    return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
 
 
 def q_values(layers, rows):
