@@ -25,7 +25,7 @@ CLASSES, FRESH = SCORES.argmax(axis=1), OBS[3000:]
 def weighted_fit(student, rows, weights):
     spec = choice_spec(4, 3)
     student = student.checked(spec)
-    data = Dataset(*map(jnp.float32, (OBS[:rows], SCORES[:rows], weights)))
+    data = Dataset.of(spec, OBS[:rows], SCORES[:rows], weights)
     request = ox.FitRequest(max_size=student.max_size)
     return jax.jit(lambda: student.fit(KEY, data, student.init(spec), request))()
 
@@ -71,7 +71,7 @@ def test_an_axis_leaf_puts_first_what_is_chosen_whenever_it_is_legal():
     obs = jnp.float32([[0, 1, 1, i < 3] for i in range(10)])
     scores = jnp.float32([[i < 9, i == 9, 5] for i in range(10)])
     leaf = student.fit(
-        KEY, Dataset(obs, scores, jnp.ones(10)), student.init(spec), ox.FitRequest(max_size=3)
+        KEY, Dataset.of(spec, obs, scores), student.init(spec), ox.FitRequest(max_size=3)
     )
     assert leaf.offsets.tolist() == [[1, 0, 2]]
 

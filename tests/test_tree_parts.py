@@ -8,10 +8,12 @@ from support import spec_of, tree_of
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.kernels.proposals import plane_through, whitening
+from orcaid_jax.students.oblique.formulas import Formulas
+from orcaid_jax.students.oblique.head import Batch
 from orcaid_jax.students.oblique.leaves import leaf_moments
-from orcaid_jax.students.oblique.losses import ClippedSquares, WrongScores
 from orcaid_jax.students.oblique.merging import merge, touching_leaves
-from orcaid_jax.students.oblique.soft_routing import Batch, Coefficients, Paths, soft_gradient
+from orcaid_jax.students.oblique.scores import Scores
+from orcaid_jax.students.oblique.soft_routing import Coefficients, Paths, soft_gradient
 
 RNG = np.random.default_rng(0)
 SQUARE = np.float32(RNG.uniform(-1, 1, (4000, 2)))
@@ -19,6 +21,7 @@ SQUARE = np.float32(RNG.uniform(-1, 1, (4000, 2)))
 BRICKS = tree_of(
     spec_of(2, 1), weights=[[1, 0], [0, 1], [0, 1]], thresholds=[0, 0.5, -0.5], region=range(4)
 )
+LEGAL = np.column_stack([np.ones(50, bool), np.arange(50) % 4 > 0])
 BRICK = np.asarray(BRICKS.leaf(SQUARE))
 
 
@@ -78,9 +81,9 @@ def both_squares(reach, outputs, target):
     return np.sum(np.sum(reach * misses**2, axis=1) + np.sum(reach * misses, axis=1) ** 2, axis=0)
 
 
-def root_of_the_right_chance(reach, outputs, marks):
-    odds = np.exp(outputs) * (marks.T[:, None] >= 0)
-    right = np.sum(odds * (marks.T[:, None] == 1), axis=0) / odds.sum(axis=0)
+def root_of_the_likelihood(reach, outputs, target):
+    odds = np.exp(outputs) * LEGAL.T[:, None]
+    right = np.sum(odds * target.T[:, None], axis=0) / odds.sum(axis=0)
     return -2 * np.sqrt(np.sum(reach * right, axis=0) + 1e-4)
 
 
@@ -90,10 +93,11 @@ def test_the_soft_gradient_matches_finite_differences_in_float64(discrete):
     planes, heads = rng.normal(size=(3, 3)), rng.normal(size=(2, 4, 3))
     rows = np.column_stack([SQUARE[:50], np.ones(50)])
     target, weight = rng.normal(size=(50, 2)), rng.uniform(size=50)
-    loss, by_row = ClippedSquares(jnp.float32([[-99, -99], [99, 99]])), both_squares
+    bounds = jnp.float32([[-99, -99], [99, 99]])
+    head, by_row = Formulas(bounds), both_squares
     if discrete:
-        target = rng.choice([[1, 0], [0, 1], [0, 1], [1, -1]], 50)
-        loss, by_row = WrongScores(), root_of_the_right_chance
+        target = np.eye(2)[rng.integers(2, size=50) * LEGAL[:, 1]]
+        head, by_row = Scores(bounds), root_of_the_likelihood
 
     def error(flat):
         right = 1 / (1 + np.exp(-flat[:9].reshape(3, 3) @ rows.T / softness))
@@ -107,8 +111,8 @@ def test_the_soft_gradient_matches_finite_differences_in_float64(discrete):
     gradient = jax.jit(soft_gradient)(
         Coefficients(jnp.float32(planes), jnp.float32(heads)),
         Paths.of(BRICKS),
-        Batch.of(Dataset(*map(jnp.float32, (SQUARE[:50], target, weight)))),
+        Batch.of(Dataset(*map(jnp.float32, (SQUARE[:50], target, weight)), LEGAL)),
         softness,
-        loss,
+        head,
     )
     np.testing.assert_allclose(np.append(*gradient), expected, atol=1e-4)

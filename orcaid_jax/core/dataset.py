@@ -36,6 +36,25 @@ class Dataset:
         obs, target, weight = (jnp.zeros(shape, jnp.float32) for shape in shapes)
         return cls(obs, target, weight, spec.head.mask(obs))
 
+    @classmethod
+    def of(cls, spec: Spec, obs: ArrayLike, outputs: ArrayLike, weight: ArrayLike = 1.0) -> Self:
+        """Rows from a teacher's outputs.
+
+        Args:
+            spec: The task. If it has masks, they are read from the flags that end `obs`.
+            obs: [N, F] Observations.
+            outputs: [N, A] Continuous actions, which are clipped, or a score for each action.
+            weight: [N] Each row's weight, or one for all.
+        """
+        obs, outputs, weight = (jnp.asarray(x, jnp.float32) for x in (obs, outputs, weight))
+        weight = jnp.broadcast_to(weight, len(obs))
+        return cls(obs, spec.head.target(outputs, obs), weight, spec.head.mask(obs))
+
+    @property
+    def allowed(self) -> Bool[Array, "N A"]:
+        """[N, A] `legal`, or true throughout if the task has no masks."""
+        return jnp.ones_like(self.target, bool) if self.legal is None else self.legal
+
     @property
     def count(self) -> Int[Array, ""]:
         """How many rows are not padding."""
@@ -45,17 +64,6 @@ class Dataset:
         """Excluded features become constant, and no fit gives a constant any weight."""
         hidden = jnp.array([name in spec.excluded for name in spec.feature_names])
         return replace(self, obs=jnp.where(hidden, 0, self.obs)) if spec.excluded else self
-
-    def marked(self, spec: Spec) -> Self:
-        """Scores become marks: 1 for the teacher's choice, -1 for illegal actions, and else 0."""
-        if not spec.discrete:
-            return self
-        chosen = spec.action(jnp, self.target, self.obs)[:, None] == jnp.arange(len(spec.actions))
-        return replace(self, target=jnp.where(spec.legal(self.obs), jnp.float32(chosen), -1))
-
-    def one_hot(self, spec: Spec) -> Self:
-        """From marks, without those of illegal actions. Continuous actions stay as they are."""
-        return replace(self, target=jnp.maximum(self.target, 0)) if spec.discrete else self
 
     def first(self, count: Int[ArrayLike, ""]) -> Self:
         """The same arrays, with all but the first `count` rows as padding."""

@@ -82,6 +82,10 @@ class Tree(Model):
         region = self.region[leaf]
         return jnp.sum(self.gains[region] * obs[..., None, :], axis=-1) + self.offsets[region]
 
+    def unmerged(self) -> Self:
+        """The same splits, with each leaf a region of its own. Fit the heads afterwards."""
+        return replace(self, region=jnp.arange(len(self.region), dtype=jnp.int32))
+
     def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
         """The same tree, with each region's share of these states."""
         mass = jax.ops.segment_sum(weight, self.region[self.leaf(obs)], len(self.region))

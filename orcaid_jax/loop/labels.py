@@ -41,8 +41,7 @@ def _labelled(
 ) -> Labelled:
     finite = jnp.isfinite(outputs)
     outputs = jnp.where(finite, outputs, 0)
-    target, legal = spec.head.target(outputs, rows.obs), spec.head.mask(rows.obs)
-    data = Dataset(rows.obs, target, rows.weight * wanted, legal)
+    data = Dataset.of(spec, rows.obs, outputs, rows.weight * wanted)
     return Labelled(data, outputs, failure(~finite.all(), Status.TEACHER))
 
 

@@ -34,6 +34,9 @@ def as_dataset(
         )
     if discrete and actions.shape[1] == 1:
         actions = _one_hot(actions[:, 0], None if action_names is None else len(action_names))
+    elif discrete:  # scores
+        chosen = jnp.where(jnp.isfinite(actions).all(axis=1), actions.argmax(axis=1), jnp.nan)
+        actions = _one_hot(chosen, actions.shape[1])
     spec = Spec(
         variables("feature", obs.shape[1], feature_names),
         variables("action", actions.shape[1], action_names, action_bounds),

@@ -8,7 +8,7 @@ from orcaid_jax.core.pytree import take
 from orcaid_jax.kernels.decimals import round_within
 from orcaid_jax.kernels.least_squares import Line, forward_selection, regress, squared_error
 from orcaid_jax.kernels.moments import Moments, divide, matmul, mean_and_std, moments
-from orcaid_jax.students.trees import chance_gain
+from orcaid_jax.students.trees import ebic_penalty
 
 _MOST_TERMS, _ROWS_PER_TERM = 8, 4
 
@@ -38,7 +38,7 @@ def sparse_head(
         errors = jax.vmap(squared_error, (None, 0))(few, lines)[:, 0] / rows
         # A term that mends far less than a gross error is not worth reading.
         errors += jnp.minimum(divide(gross[action - features] / 100, std[action]), 1) ** 2 + 1e-5
-        costs = (rows - 2) * jnp.log(errors) + used * chance_gain(rows, features)
+        costs = (rows - 2) * jnp.log(errors) + used * ebic_penalty(rows, features)
         allowed = used <= jnp.minimum(most_terms, rows / _ROWS_PER_TERM)
         best = take(lines, jnp.argmin(jnp.where(allowed | (used == 0), costs, jnp.inf)))
         return jnp.zeros_like(obs[0]).at[columns].set(best.gains[0])

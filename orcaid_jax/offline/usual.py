@@ -41,7 +41,7 @@ def usual_actions(tree: Tree, data: Dataset) -> Float[Array, "N A"]:
     tree = without_starved_leaves(tree, data, fewest)
     if tree.spec.discrete:
         return tree.outputs(data.obs)
-    scaling, leaf = Scaling.of(data, tree.spec), tree.leaf(data.obs)
+    scaling, leaf = Scaling.of(data), tree.leaf(data.obs)
     scaled = scaling.data(replace(data, weight=jnp.ones_like(data.weight)))
     near = data.weight * ~_far_out(scaled.obs, data.weight)
     both, every = jnp.hstack([scaled.obs, scaled.target]), jnp.ones_like(scaling.std, bool)

@@ -8,20 +8,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.devices import sharded
+from orcaid_jax.core.heads import Choice, Continuous, MaskedChoice
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import MAX_DEPTH, Tree, level_nodes
-from orcaid_jax.kernels.decimals import between, round_within
-from orcaid_jax.kernels.moments import divide, matmul, mean_and_std
+from orcaid_jax.kernels.decimals import between
+from orcaid_jax.kernels.moments import divide
 from orcaid_jax.kernels.sampling import sample_of
-from orcaid_jax.students.constant_heads import mean_actions, pruned, ranked_actions
-from orcaid_jax.students.trees import Growth, TreeStudent, chance_gain, checked_size
+from orcaid_jax.students.constant_heads import Commonest, Means, Rankings, pruned
+from orcaid_jax.students.trees import Growth, TreeStudent, checked_size
 
+_HEADS = {Continuous: Means, Choice: Commonest, MaskedChoice: Rankings}
 _EDGE_ROWS, _MAX_BINS, _ZOOMS = 2048, 4096, 3
-# Of the deviation of a continuous action.
-_HEAD_ROUNDING = 1e-4
 # Gains below this share of the targets' variance are rounding noise.
 _NO_GAIN = 1e-7
 
@@ -52,31 +51,15 @@ class AxisTree(TreeStudent):
         return replace(self, max_size=checked_size(self.max_size, spec), min_samples=min_samples)
 
     def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree:
-        spec, weight = start.spec, divide(data.weight, data.weight.sum())
-        data = data.marked(spec)
-        target = data.one_hot(spec).target
-        # Centred, so that float32 resolves the gains. A wide action must not drown a narrow one.
-        mean, std = mean_and_std(target, weight)
-        unit = std.max() if spec.discrete else std
-        centred = sharded(Dataset(data.obs, divide(target - mean, unit), weight))
-        tree = self._grown(
-            key, replace(self.init(spec), status=start.status), centred, growth.depth
-        )
-        if spec.discrete:
-            heads = ranked_actions(tree, replace(data, weight=weight))
-        else:
-            heads = mean_actions(tree, centred)
-            offsets = round_within(mean + std * heads.offsets, _HEAD_ROUNDING * std)
-            heads = heads._replace(offsets=offsets)
-        worth = jnp.where(tree.weights != 0, jnp.inf, 0.0)
-        price: ArrayLike = 0.0
+        data = replace(data, weight=divide(data.weight, data.weight.sum()))
+        head = start.spec.head.pick(_HEADS)(data)
+        blank = replace(self.init(start.spec), status=start.status)
+        tree = self._grown(key, blank, head.centred, growth.depth)
+        nodes, saliency = head.fit(tree), jnp.where(tree.weights != 0, jnp.inf, 0.0)
+        penalty: ArrayLike = 0.0
         if growth.strictness is not None:
-            # In a discrete tree a unit of size must mend a row.
-            noise = matmul(weight, centred.target**2).mean()
-            noise += heads.errors[len(tree.thresholds) :].sum() / len(spec.actions)
-            luck = 1 if spec.discrete else noise * chance_gain(data.count, len(spec.features))
-            price = growth.strictness * luck / data.count
-        return pruned(tree, heads, worth, growth.size, price).tallied(data.obs, weight)
+            penalty = growth.strictness * head.spurious_gain(tree, nodes) / data.count
+        return pruned(tree, nodes, saliency, growth.size, penalty).tallied(data.obs, data.weight)
 
     def _grown(self, key: PRNGKeyArray, tree: Tree, data: Dataset, depth: ArrayLike) -> Tree:
         edges = _edges(sample_of(key, data, max(_EDGE_ROWS, self.bins)), self.bins)

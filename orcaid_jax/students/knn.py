@@ -1,5 +1,6 @@
 """k nearest neighbours."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -59,12 +60,12 @@ class Neighbours(Model):
         distances = jnp.where(
             shares > 0, jnp.linalg.norm((states - obs) * self.scale, axis=1), jnp.inf
         )
-        actions = targets.argmax(axis=1) if self.spec.discrete else targets
+        actions = self.spec.head.action(jnp, targets, states)
         return Nearest(self(obs), states, actions, distances, shares)
 
     @property
     def size(self) -> Int[Array, ""]:
-        outputs = 1 if self.spec.discrete else len(self.spec.actions)
+        outputs = math.prod(self.spec.head.action_shape)
         return jnp.int32(
             jnp.count_nonzero(self.weights) * (jnp.count_nonzero(self.scale) + outputs)
         )
@@ -124,16 +125,7 @@ class Knn(Student):
         assert self.rows, "call checked() first"
         none = Dataset.empty(self.rows, spec)
         zeros = none.obs[0]
-        return Neighbours(
-            none.obs.T,
-            none.target,
-            none.weight,
-            zeros,
-            zeros,
-            self.k,
-            spec=spec,
-            status=jnp.int32(0),
-        )
+        return Neighbours(none.obs.T, none.target, none.weight, zeros, zeros, self.k, spec=spec)
 
     def fit(
         self, key: PRNGKeyArray, data: Dataset, start: Neighbours, request: FitRequest
@@ -141,12 +133,12 @@ class Knn(Student):
         rows = len(start.weights)
         sample, counts = sample_within(key, data, data.weight > 0, rows)
         sample = replace(sample, weight=divide(sample.weight, counts))
-        kept = Dataset.empty(rows, start.spec).append(sample).marked(start.spec)
+        kept = Dataset.empty(rows, start.spec).append(sample)
         low, high = extent(kept.obs, kept.weight > _STRAY_WEIGHT * kept.weight.max())
         return replace(
             start,
             states=kept.obs.T,
-            targets=kept.one_hot(start.spec).target,
+            targets=kept.target,
             weights=kept.weight,
             centre=low / 2 + high / 2,
             scale=divide(1, high - low),

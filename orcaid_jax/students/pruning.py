@@ -1,7 +1,7 @@
 """Cost-complexity pruning, for any tree.
 
-Every unit of size gets one price. At a given price, the best subtree and the coefficients
-worth keeping follow bottom-up. Bisection finds the lowest price that meets the budget.
+Every unit of size has one complexity penalty. Given that, the best subtree and the coefficients
+to keep follow bottom-up. Bisection finds the lowest penalty that meets the budget.
 """
 
 from collections.abc import Callable
@@ -15,40 +15,41 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from orcaid_jax.core.pytree import T, take
 from orcaid_jax.core.tree import Tree, level_nodes
 
-_LOG_PRICE_RANGE = (-30.0, 30.0)
+_LOG_PENALTY_RANGE = (-30.0, 30.0)
 _BISECTIONS = 24
 
 
-class Plan(NamedTuple):
+class Subtree(NamedTuple):
     size: Float[Array, ""]
     collapsed: Bool[Array, "S"]  # the node becomes a leaf, or lies under one that does
 
 
-def lowest_price(fits: Callable[[Float[Array, ""]], Bool[Array, ""]]) -> Float[Array, ""]:
+def lowest_penalty(fits: Callable[[Float[Array, ""]], Bool[Array, ""]]) -> Float[Array, ""]:
     def bisect(_: Array, ends: Array) -> Array:
         middle = ends.mean()
         return ends.at[fits(jnp.exp(middle)).astype(jnp.int32)].set(middle)
 
-    ends = jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.array(_LOG_PRICE_RANGE, jnp.float32))
+    ends = jax.lax.fori_loop(0, _BISECTIONS, bisect, jnp.array(_LOG_PENALTY_RANGE, jnp.float32))
     return jnp.exp(ends[1])
 
 
-def plan(
+def best_subtree(
     tree: Tree,
-    head_error: Float[Array, "S+L"],
-    head_size: Int[ArrayLike, "S+L"],
-    worth: Float[Array, "S F"],
-    price: Float[Array, ""],
-) -> Plan:
-    """The pruning with the least error plus price times size.
+    leaf_error: Float[Array, "S+L"],
+    leaf_size: Int[ArrayLike, "S+L"],
+    saliency: Float[Array, "S F"],
+    penalty: Float[Array, ""],
+) -> Subtree:
+    """The pruning with the least error plus penalty times size.
 
-    Each node's head is the one that it would have as a leaf. Dropping a coefficient of a split
-    adds its `worth` to the error.
+    Each node has the error and size that it would have as a leaf. Dropping a coefficient of a
+    split adds its `saliency` to the error.
     """
     splits, below = tree.splits, tree.sides != 0
     uses = jnp.sum(below & splits[:, None], axis=0)
-    as_leaf = jnp.column_stack([head_error, jnp.float32(head_size + uses)])
-    own = jnp.column_stack([worth.sum(axis=1, where=worth <= price), (worth > price).sum(axis=1)])
+    as_leaf = jnp.column_stack([leaf_error, jnp.float32(leaf_size + uses)])
+    kept = saliency > penalty
+    own = jnp.column_stack([saliency.sum(axis=1, where=saliency <= penalty), kept.sum(axis=1)])
 
     best, collapsed = as_leaf[level_nodes(tree.depth)], jnp.zeros_like(splits)
     for nodes in map(level_nodes, reversed(range(tree.depth))):
@@ -56,11 +57,11 @@ def plan(
         passed_on = jnp.where(tree.thresholds[nodes, None] >= 0, left, right)
         as_split = jnp.where(splits[nodes, None], left + right + own[nodes], passed_on)
         extra = as_split - as_leaf[nodes]
-        collapse = extra[:, 0] + price * extra[:, 1] >= 0
+        collapse = extra[:, 0] + penalty * extra[:, 1] >= 0
         best = jnp.where(collapse[:, None], as_leaf[nodes], as_split)
         collapsed = collapsed.at[nodes].set(collapse)
     inside_collapsed = jnp.any(below[:, : len(splits)] & collapsed[:, None], axis=0)
-    return Plan(best[0, 1], collapsed | inside_collapsed)
+    return Subtree(best[0, 1], collapsed | inside_collapsed)
 
 
 def for_every_node(leaves: T, combine: Callable[[T, T], T]) -> T:

@@ -1,5 +1,6 @@
 """A linear support vector machine."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import sharded
+from orcaid_jax.core.heads import Choice, Continuous
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.observations import as_observation
 from orcaid_jax.core.pytree import pytree, static
@@ -79,34 +81,43 @@ class Svm(Student):
 
     def init(self, spec: Spec) -> Margins:
         zeros = jnp.zeros((len(spec.actions), len(spec.features)), jnp.float32)
-        return Margins(zeros, zeros[:, 0], zeros[0], spec=spec, status=jnp.int32(0))
+        return Margins(zeros, zeros[:, 0], zeros[0], spec=spec)
 
     def fit(self, key: PRNGKeyArray, data: Dataset, start: Margins, request: FitRequest) -> Margins:
-        data = sharded(data.marked(start.spec))
+        data = sharded(data)
         centre, spread = mean_and_std(data.obs, data.weight)
         rows = jnp.column_stack([divide(data.obs - centre, spread), jnp.ones_like(data.weight)])
         share = divide(data.weight, data.weight.sum())
-        if start.spec.discrete:
-            signs, middle, unit = jnp.where(data.target > 0, 1.0, -1.0), 0.0, jnp.ones(1)
-
-            def misses(scores: Float[Array, "N A"]) -> Float[Array, "N A"]:
-                return jax.nn.relu(1 - signs * scores) * (data.target >= 0)
-        else:
-            middle, unit = mean_and_std(data.target, data.weight)  # type: ignore[assignment]
-
-            def misses(scores: Float[Array, "N A"]) -> Float[Array, "N A"]:
-                return scores - divide(data.target - middle, unit)
-
+        misses, middle, unit = start.spec.head.pick(_LOSSES)(data)
         penalty = 1 / (2 * self.cost * jnp.maximum(data.count, 1))
         planes = _minimise(rows, share, misses, penalty, start.offsets.size, self.steps) * unit
         weights, offsets = map(jnp.float32, (divide(planes[:-1].T, spread), planes[-1] + middle))
         return replace(start, weights=weights, offsets=offsets, centre=centre)
 
 
+class _Loss(NamedTuple):
+    misses: Callable[[Float[Array, "N A"]], Float[Array, "N A"]]  # their squares are summed
+    middle: Float[ArrayLike, "*A"] = 0.0  # a raw output is `middle + unit * score`
+    unit: Float[ArrayLike, "*A"] = 1.0
+
+
+def _hinge(data: Dataset) -> _Loss:
+    signs = 2 * data.target - 1
+    return _Loss(lambda scores: jax.nn.relu(1 - signs * scores) * data.allowed)
+
+
+def _squares(data: Dataset) -> _Loss:
+    middle, unit = mean_and_std(data.target, data.weight)
+    return _Loss(lambda scores: scores - divide(data.target - middle, unit), middle, unit)
+
+
+_LOSSES = {Continuous: _squares, Choice: _hinge}
+
+
 def _minimise(
     rows: Float[Array, "N F+1"],
     share: Float[Array, "N"],
-    misses: Any,
+    misses: Callable[[Array], Array],
     penalty: Float[Array, ""],
     actions: int,
     steps: int,

@@ -21,7 +21,7 @@ class Growth(NamedTuple):
     depth: Int[ArrayLike, ""]  # levels after the fit
     size: Float[ArrayLike, ""] | None  # the size not to exceed
     restarts: Int[ArrayLike, ""] = 0  # trees grown afresh, which win if they fit better
-    turn: Int[ArrayLike, ""] = 0  # counts the fits, so that restarts differ from one to the next
+    round: Int[ArrayLike, ""] = 0  # counts the fits, so that restarts differ from one to the next
     # How many times over each unit of size must earn what chance would give it. None for a
     # teacher's own labels, which have no noise.
     strictness: Float[ArrayLike, ""] | None = None
@@ -49,7 +49,6 @@ class TreeStudent(Student):
     def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree: ...
 
     def _growth(self, request: FitRequest, spec: Spec) -> Growth:
-        # The simplest tree between whole actions needs one condition.
         depth = jnp.where(
             request.simplest, min(spec.head.simplest_depth, self.max_depth), self.max_depth
         )
@@ -62,8 +61,8 @@ def checked_size(max_size: Any, spec: Spec) -> Float[Array, ""] | None:
     return None if max_size is None else as_scalar("max_size", max_size, spec.head.least_size)
 
 
-def chance_gain(rows: Int[ArrayLike, ""], features: int) -> Float[Array, ""]:
-    """The fall in summed squared error, in noise variances, that a term seldom gets by luck.
+def ebic_penalty(rows: Int[ArrayLike, ""], features: int) -> Float[Array, ""]:
+    """The fall in summed squared error, in noise variances, that a term seldom gets by chance.
 
     This is the extended Bayesian information criterion, with a little more for short logs.
     """

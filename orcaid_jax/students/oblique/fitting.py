@@ -13,9 +13,7 @@ from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.pytree import select
 from orcaid_jax.core.student import step_toward
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.students.oblique.choices import with_actions, with_scores
-from orcaid_jax.students.oblique.formulas import with_formulas
-from orcaid_jax.students.oblique.losses import ClippedSquares, Loss, WrongAction, WrongScores
+from orcaid_jax.students.oblique.head import TreeHead
 from orcaid_jax.students.oblique.refinement import refine
 from orcaid_jax.students.oblique.rounding import rounded
 from orcaid_jax.students.oblique.scaling import Scaling
@@ -28,7 +26,7 @@ _PASSES = 4
 # Restarts take these depths in turn, counted from the one at which a dense tree fills the budget.
 # A tree grown to size often beats a deeper one that is cut down, unless the rules are sparse.
 _EXTRA_LEVELS = (99, 0, 1, 0)
-_LIFTING_TURN = 2
+_LIFTING_ROUND = 2
 
 
 def fit_tree(
@@ -37,55 +35,54 @@ def fit_tree(
     start: Tree,
     growth: Growth,
     scaling: Scaling,
+    head: TreeHead,
     settings: Settings,
 ) -> Tree:
     """Fit in scaled units, and return short decimals in raw ones."""
-    data, spec = sharded(scaling.data(data)), start.spec
-    loss: Loss = ClippedSquares(scaling.bounds(spec))
-    if spec.discrete:
-        loss = WrongScores() if spec.masked else WrongAction()
+    data = sharded(scaling.data(data))
     fit_key, round_key = jax.random.split(key)
     tree = on_useful_features(
-        lambda tree, data: _best_tree(fit_key, tree, data, loss, growth, settings),
+        lambda tree, data: _best_tree(fit_key, tree, data, head, growth, settings),
         scaling.scaled(start),
         data,
         settings.max_features,
     )
     tree = tree.tallied(data.obs, data.weight)
-    tree = rounded(round_key, tree, data, scaling, loss.errors(tree, data))
+    tree = rounded(round_key, tree, data, scaling, head)
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
     return replace(tree, status=first_failure(start.status, failure(~finite, Status.OVERFLOW)))
 
 
 def _best_tree(
-    key: PRNGKeyArray, start: Tree, data: Dataset, loss: Loss, growth: Growth, settings: Settings
+    key: PRNGKeyArray,
+    start: Tree,
+    data: Dataset,
+    head: TreeHead,
+    growth: Growth,
+    settings: Settings,
 ) -> Tree:
     """The tree that `start` leads to, or a restart with less error."""
     key, sample_key = jax.random.split(key)
-    if isinstance(loss, ClippedSquares):
-        shaped = with_formulas(sample_key, data, start.spec, loss, settings)
-    else:
-        shaped = (with_scores if start.spec.masked else with_actions)(data, settings)
+    build = head.builder(sample_key, data, start.spec, settings)
     if not settings.refine_steps:
-        return shaped(key, start, growth, False)
-    refined = loss
-    if isinstance(loss, ClippedSquares) and not settings.clip_aware:
-        refined = ClippedSquares(loss.bounds.at[0].set(-jnp.inf).at[1].set(jnp.inf))
+        return build(key, start, growth, False)
+    unbounded = jnp.full_like(head.bounds, jnp.inf).at[0].set(-jnp.inf)
+    refined = head if settings.clip_aware else replace(head, bounds=unbounded)
 
     def one_pass(
         key: PRNGKeyArray, tree: Tree, growth: Growth, warm: Bool[ArrayLike, ""]
     ) -> tuple[Tree, Array]:
-        shape_key, refine_key = jax.random.split(key)
-        tree = shaped(shape_key, tree, growth, warm)
+        build_key, refine_key = jax.random.split(key)
+        tree = build(build_key, tree, growth, warm)
         if not settings.refine:
-            return tree, loss.errors(tree, data).sum()
+            return tree, head.errors(tree, data).sum()
         return refine(refine_key, tree, data, refined, settings.refine_steps)
 
     def attempt(number: Array, best: tuple[Tree, Array]) -> tuple[Tree, Array]:
         keep = jnp.where(number > 0, 0, growth.keep)
         depth = growth.depth
         if settings.vary_depth and growth.size is not None:
-            depth = jnp.where(number > 0, _restart_depth(start, growth, number), depth)
+            depth = jnp.where(number > 0, _restart_depth(start, head, growth, number), depth)
         passes = jnp.where(keep == 0, _PASSES, 1)
 
         def step(done: Array, latest: tuple[Tree, Array]) -> tuple[Tree, Array]:
@@ -97,7 +94,7 @@ def _best_tree(
             warm = (done > 0) | ((keep > 0) & (keep == depth))
             if growth.strictness is not None and tree.depth > 1:
                 # A lone fit has no later round to mend a greedy root, so one restart tries another.
-                lifts = (keep == 0) & (done == 1) & (growth.turn + number == _LIFTING_TURN)
+                lifts = (keep == 0) & (done == 1) & (growth.round + number == _LIFTING_ROUND)
                 regrown = _with_lifted_root(tree), this._replace(keep=1, size=jnp.inf)
                 (tree, this), warm = select(lifts, regrown, (tree, this)), warm & ~lifts
             return one_pass(jax.random.fold_in(key, number * _PASSES + done), tree, this, warm)
@@ -118,10 +115,10 @@ def _with_lifted_root(tree: Tree) -> Tree:
     )
 
 
-def _restart_depth(tree: Tree, growth: Growth, number: Int[Array, ""]) -> Int[ArrayLike, ""]:
+def _restart_depth(tree: Tree, head: TreeHead, growth: Growth, number: Array) -> Int[Array, ""]:
     _, actions, features = tree.gains.shape
     depths = np.arange(tree.depth)
-    head = 0 if tree.spec.free_choice else actions * (features + 1)
-    dense = (2**depths - 1) * features + 2**depths * (depths + head)
-    extra = jnp.int32(_EXTRA_LEVELS)[(growth.turn + number) % len(_EXTRA_LEVELS)]
+    leaf = head.leaf_formulas * actions * (features + 1)
+    dense = (2**depths - 1) * features + 2**depths * (depths + leaf)
+    extra = jnp.int32(_EXTRA_LEVELS)[(growth.round + number) % len(_EXTRA_LEVELS)]
     return jnp.minimum(jnp.sum(dense < growth.size, dtype=jnp.int32) + extra, growth.depth)

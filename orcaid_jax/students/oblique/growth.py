@@ -1,12 +1,11 @@
 """Greedy growth, level by level: BuildNode in ORCAID's Algorithm 1."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
@@ -14,10 +13,6 @@ from orcaid_jax.kernels.sampling import sample_within
 from orcaid_jax.kernels.search import Split, find_split
 from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import bypass
-from orcaid_jax.students.trees import Growth
-
-# Grows and prunes a tree, and fits its heads. The flag says if its old heads are still of use.
-Shaper = Callable[[PRNGKeyArray, Tree, Growth, Bool[ArrayLike, ""]], Tree]
 
 
 def grow(

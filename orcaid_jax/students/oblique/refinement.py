@@ -1,4 +1,4 @@
-"""Joint refinement of all splits and heads by gradient descent. The paper has no such step."""
+"""Joint refinement of all splits and leaves by gradient descent. The paper has no such step."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,8 +15,8 @@ from orcaid_jax.core.pytree import select, stack, take
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import divide, matmul
 from orcaid_jax.kernels.sampling import indices_below, packed_rows, sample_of
-from orcaid_jax.students.oblique.losses import Loss
-from orcaid_jax.students.oblique.soft_routing import Batch, Coefficients, Paths, soft_gradient
+from orcaid_jax.students.oblique.head import Batch, TreeHead
+from orcaid_jax.students.oblique.soft_routing import Coefficients, Paths, soft_gradient
 
 _BATCH_ROWS, _MOST_BATCHES, _FRAME_ROWS = 256, 400, 4096
 _SPLIT_RATE = 0.03
@@ -36,13 +36,13 @@ class _Move(NamedTuple):
 
 
 def refine(
-    key: PRNGKeyArray, tree: Tree, data: Dataset, loss: Loss, steps: int
+    key: PRNGKeyArray, tree: Tree, data: Dataset, head: TreeHead, steps: int
 ) -> tuple[Tree, Float[Array, ""]]:
     """Run Adam through soft routing, and keep the result if the hard tree gains.
 
     Returns the tree and its error. Zero coefficients stay zero, so the size does not grow.
     """
-    moved = _mover(tree, sample_of(key, data, _FRAME_ROWS), loss.head_rate)
+    moved = _mover(tree, sample_of(key, data, _FRAME_ROWS), head.learning_rate)
     rates = optax.warmup_cosine_decay_schedule(0, 1, _WARM_UP, _WARM_UP + steps)
     optimiser = optax.adam(rates)
     # Gathered once and used in turn, since random rows miss the cache at every step.
@@ -55,19 +55,19 @@ def refine(
         move, state = carry
         batch, softness = take(batches, plan[0]), plan[1]
         model, pull_back = jax.vjp(lambda move: Coefficients.of(moved(move)), move)
-        (slope,) = pull_back(soft_gradient(model, paths, batch, softness, loss))
-        updates, state = optimiser.update(slope, state)
+        (gradient,) = pull_back(soft_gradient(model, paths, batch, softness, head))
+        updates, state = optimiser.update(gradient, state)
         return (optax.apply_updates(move, updates), state), None
 
     still = _Move(*(jnp.zeros_like(getattr(tree, name)) for name in _Move._fields))
     plans = jnp.arange(steps) % distinct, jnp.float32(np.geomspace(*_SOFTNESS, steps))
     (move, _), _ = jax.lax.scan(step, (still, optimiser.init(still)), plans)
     both = stack([tree, moved(move)])
-    before, after = jax.lax.map(lambda one: loss.errors(one, data).sum(), both)
+    before, after = jax.lax.map(lambda one: head.errors(one, data).sum(), both)
     return select(after < before, (take(both, 1), after), (tree, before))
 
 
-def _mover(tree: Tree, sample: Dataset, head_rate: float) -> Callable[[_Move], Tree]:
+def _mover(tree: Tree, sample: Dataset, leaf_rate: float) -> Callable[[_Move], Tree]:
     """The function that applies a move. One learning rate then suits wide and narrow nodes."""
     in_leaf = jax.nn.one_hot(tree.leaf(sample.obs), len(tree.region), dtype=jnp.float32).T
     of_split = np.float32(tree.leaf_sides != 0)
@@ -82,16 +82,16 @@ def _mover(tree: Tree, sample: Dataset, head_rate: float) -> Callable[[_Move], T
     spread = jnp.sqrt(jnp.sum(inside[:splits] * margins**2, axis=1))
     spread = jnp.where(tree.splits & (spread > 0), spread, 1)
     weights, thresholds = tree.weights / spread[:, None], tree.thresholds / spread
-    tilt_unit = _SPLIT_RATE * unit[:splits] * (tree.weights != 0)
-    gain_unit = head_rate * unit[splits:, None] * (tree.gains != 0)
+    weight_unit = _SPLIT_RATE * unit[:splits] * (tree.weights != 0)
+    gain_unit = leaf_rate * unit[splits:, None] * (tree.gains != 0)
 
     def moved(move: _Move) -> Tree:
-        tilt, gain = move.weights * tilt_unit, move.gains * gain_unit
-        shift = _SPLIT_RATE * move.thresholds * tree.splits + jnp.sum(tilt * centre[:splits], 1)
-        lift = head_rate * move.offsets - jnp.sum(gain * centre[splits:, None], axis=2)
+        weight, gain = move.weights * weight_unit, move.gains * gain_unit
+        shift = _SPLIT_RATE * move.thresholds * tree.splits + jnp.sum(weight * centre[:splits], 1)
+        lift = leaf_rate * move.offsets - jnp.sum(gain * centre[splits:, None], axis=2)
         return replace(
             tree,
-            weights=weights + tilt,
+            weights=weights + weight,
             thresholds=thresholds + shift,
             gains=tree.gains + gain,
             offsets=tree.offsets + lift,

@@ -17,23 +17,20 @@ from orcaid_jax.kernels.moments import divide, matmul, weighted_mean
 from orcaid_jax.kernels.sampling import sample_within
 from orcaid_jax.kernels.search import Split, boundary_centre
 from orcaid_jax.students.oblique.growth import node_levels
+from orcaid_jax.students.oblique.head import TreeHead
 from orcaid_jax.students.oblique.scaling import Scaling
 
-# A head may move by this share of the model's own error, within these shares of the action radius.
-_HEAD_SHARE, _HEAD_LIMITS = 0.03, (1e-4, 5e-3)
-_SCORE_SLACK = 0.1  # in log odds
 # A split may send this share of its rows the other way: 1% of the model's error, up to a limit.
 _FLIP_SHARE, _FLIP_LIMIT = 0.01, 2e-3
 _SPLIT_TOLERANCES = np.geomspace(0.3, 1e-6, 12, dtype=np.float32)
 _SPLIT_ROWS = 2048
 
 
-def rounded(
-    key: PRNGKeyArray, tree: Tree, data: Dataset, scaling: Scaling, errors: Float[Array, "*A"]
-) -> Tree:
-    """`errors` are the tree's own, and set how much may change."""
-    leaf = tree.leaf(data.obs)
-    gains, offsets = _round_heads(tree, data, tree.region[leaf], scaling, errors)
+def rounded(key: PRNGKeyArray, tree: Tree, data: Dataset, scaling: Scaling, head: TreeHead) -> Tree:
+    """The tree's own errors set how much may change."""
+    leaf, errors = tree.leaf(data.obs), head.errors(tree, data)
+    slack = head.rounding_slack(errors, scaling)
+    gains, offsets = _round_leaves(tree, data, tree.region[leaf], scaling, slack)
     tree = replace(tree, gains=gains, offsets=offsets)
     if not tree.depth:
         return tree
@@ -54,14 +51,12 @@ def rounded(
     )
 
 
-def _round_heads(
-    tree: Tree, data: Dataset, region: Array, scaling: Scaling, errors: Float[Array, "A"]
+def _round_leaves(
+    tree: Tree, data: Dataset, region: Array, scaling: Scaling, slack: Float[Array, "*A"]
 ) -> tuple[Float[Array, "L A F"], Float[Array, "L A"]]:
     totals = jax.ops.segment_sum(data.obs * data.weight[:, None], region, len(tree.region))
     mass = jax.ops.segment_sum(data.weight, region, len(tree.region))
     centre = divide(totals, mass[:, None])[:, None]
-    slack = jnp.clip(_HEAD_SHARE * jnp.sqrt(errors), *_HEAD_LIMITS) * scaling.radius
-    slack = jnp.float32(_SCORE_SLACK) if tree.spec.discrete else slack
     slack /= jnp.sqrt(1 + jnp.count_nonzero(tree.gains, axis=2).astype(jnp.float32))
     exact = divide(tree.gains * scaling.radius[:, None], scaling.std)
     gains = round_within(exact, divide(slack[..., None], scaling.std))

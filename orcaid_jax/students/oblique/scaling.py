@@ -26,10 +26,13 @@ class Scaling(NamedTuple):
     radius: Float[Array, "A"]
 
     @classmethod
-    def of(cls, data: Dataset, spec: Spec) -> "Scaling":
-        if spec.discrete:
-            ones = jnp.ones_like(data.target[0])
-            return cls(*mean_and_std(data.obs, data.weight), 0 * ones, ones)
+    def of_features(cls, data: Dataset) -> "Scaling":
+        """The targets stay as they are."""
+        ones = jnp.ones_like(data.target[0])
+        return cls(*mean_and_std(data.obs, data.weight), 0 * ones, ones)
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Scaling":
         low, high = extent(data.target, data.weight)
         mean, std = mean_and_std(data.target, data.weight)
         # A few wild actions must not set the scale, and rounding noise on a constant is no signal.
@@ -45,6 +48,7 @@ class Scaling(NamedTuple):
             jnp.where(real, divide(data.obs - self.mean, self.std), 0),
             jnp.where(real, (data.target - self.middle) / self.radius, 0),
             divide(data.weight, data.weight.sum()),
+            None if data.legal is None else data.legal | ~real,  # so that a softmax is finite
         )
 
     def bounds(self, spec: Spec) -> Float[Array, "2 A"]:

@@ -25,7 +25,7 @@ def on_useful_features(
     if data.obs.shape[1] <= count:
         return fit(start, data)
     in_use = start.weights.any(axis=0) | start.gains.any(axis=(0, 1))
-    rows = moments(jnp.hstack([data.obs, data.one_hot(start.spec).target]), data.weight)
+    rows = moments(jnp.hstack([data.obs, data.target]), data.weight)
     columns = jnp.sort(forward_selection(rows, in_use, count))
     narrow = replace(start, weights=start.weights[:, columns], gains=start.gains[..., columns])
     tree = fit(narrow, replace(data, obs=data.obs[:, columns]))

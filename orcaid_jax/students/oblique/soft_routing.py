@@ -1,4 +1,4 @@
-"""The gradient of a tree's error if each split is a coin that the margin biases.
+"""The gradient of a tree's error under soft routing: each split is a sigmoid of its margin.
 
 It is written by hand, since autodiff multiplies by transposes and sums over middle axes, and XLA
 is slow at both on a CPU.
@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.kernels.moments import divide, matmul
-from orcaid_jax.students.oblique.losses import Loss
+from orcaid_jax.kernels.moments import matmul
+from orcaid_jax.students.oblique.head import Batch, TreeHead
 
 
 class Coefficients(NamedTuple):
@@ -27,17 +26,6 @@ class Coefficients(NamedTuple):
     def of(cls, tree: Tree) -> "Coefficients":
         heads = jnp.concatenate([tree.gains, tree.offsets[..., None]], axis=2)[tree.region]
         return cls(jnp.column_stack([tree.weights, -tree.thresholds]), heads.swapaxes(0, 1))
-
-
-class Batch(NamedTuple):
-    rows: Float[Array, "B F+1"]
-    target: Float[Array, "A B"]
-    share: Float[Array, "B"]
-
-    @classmethod
-    def of(cls, data: Dataset) -> "Batch":
-        rows = jnp.column_stack([data.obs, jnp.ones_like(data.weight)])
-        return cls(rows, data.target.T, divide(data.weight, data.weight.sum()))
 
 
 class Paths(NamedTuple):
@@ -55,11 +43,7 @@ class Paths(NamedTuple):
 
 
 def soft_gradient(
-    model: Coefficients,
-    paths: Paths,
-    batch: Batch,
-    softness: Float[Array, ""],
-    loss: Loss,
+    model: Coefficients, paths: Paths, batch: Batch, softness: Float[Array, ""], head: TreeHead
 ) -> Coefficients:
     actions, leaves, inputs = model.heads.shape
     columns = jax.lax.optimization_barrier(batch.rows.T)
@@ -67,11 +51,11 @@ def soft_gradient(
     tail = jnp.exp(-jnp.abs(odds))
     log_right = jnp.minimum(odds, 0) - jnp.log(1 + tail)
     log_reach = matmul(paths.by_leaf, jnp.vstack([log_right - odds, log_right]))
-    # Tiny chances are cut off, since denormal numbers make products ten times slower.
+    # Tiny probabilities are cut off, since denormal numbers make products ten times slower.
     reach = jnp.where(paths.reachable[:, None] & (log_reach > -20), jnp.exp(log_reach), 0)
 
     action = matmul(model.heads, columns)
-    by_action, by_log_reach = loss.slopes(action, reach, batch.target, batch.share)
+    by_action, by_log_reach = head.gradients(action, reach, batch)
 
     by_left, by_right = jnp.split(matmul(paths.by_turn, by_log_reach), 2)
     right = jnp.where(odds > 0, 1, tail) / (1 + tail)

@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.heads import Choice, Continuous, MaskedChoice
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import MAX_WIDTH, Spec
@@ -15,12 +16,17 @@ from orcaid_jax.core.student import FitRequest
 from orcaid_jax.core.tree import MAX_DEPTH, Tree
 from orcaid_jax.kernels.least_squares import NO_ERROR
 from orcaid_jax.kernels.moments import divide
+from orcaid_jax.students.oblique.actions import Actions
 from orcaid_jax.students.oblique.fitting import fit_tree
+from orcaid_jax.students.oblique.formulas import Formulas
+from orcaid_jax.students.oblique.head import TreeHead
 from orcaid_jax.students.oblique.scaling import Scaling
+from orcaid_jax.students.oblique.scores import Scores
 from orcaid_jax.students.oblique.screening import affordable_features
 from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.trees import Growth, TreeStudent, checked_size
 
+_HEADS: dict[type, type[TreeHead]] = {Continuous: Formulas, Choice: Actions, MaskedChoice: Scores}
 _MAX_COMPONENTS = 64
 # Trees between whole actions take this many depths in turn, down from the greatest.
 _DEPTHS = 4
@@ -96,7 +102,7 @@ class ObliqueTree(TreeStudent):
         # Narrow tasks get more rows, since a row costs them less.
         row_cost = (components + 1) * (components // 2 + 1 + len(spec.actions))
         node_rows = min(max(150_000 // row_cost, 896), 4096)
-        if spec.discrete:  # each side has a constant, which costs next to nothing
+        if not spec.head.pick(_HEADS).linear_sides:  # a constant costs next to nothing
             node_rows = 4096
         if not self.refine_steps:  # nothing then mends a split that fitted its sample's noise
             node_rows = max(node_rows, min(80 * components, 4096))
@@ -115,13 +121,14 @@ class ObliqueTree(TreeStudent):
         )
 
     def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree:
-        data = data.marked(start.spec)
-        scaling = Scaling.of(data, start.spec)
-        return fit_tree(key, data, start, growth, scaling, self._settings(scaling, start.spec))
+        kind = start.spec.head.pick(_HEADS)
+        scaling = kind.scaling(data)
+        head = kind(scaling.bounds(start.spec))
+        return fit_tree(key, data, start, growth, scaling, head, self._settings(scaling, head))
 
     def _growth(self, request: FitRequest, spec: Spec) -> Growth:
         growth = super()._growth(request, spec)
-        if not spec.free_choice:
+        if spec.head.pick(_HEADS).leaf_formulas:
             return growth
         # Equally faithful trees differ widely in return here, so each round tries a new one.
         varies = self.vary_depth and self.max_size is not None
@@ -129,7 +136,7 @@ class ObliqueTree(TreeStudent):
         depth = jnp.minimum(jnp.maximum(growth.depth - fewer, 1), growth.depth)
         return Growth(0, depth, request.max_size)
 
-    def _settings(self, scaling: Scaling, spec: Spec) -> Settings:
+    def _settings(self, scaling: Scaling, head: TreeHead) -> Settings:
         assert self.min_samples is not None, "call checked() first"
         assert self.node_rows and self.max_features
         return Settings(
@@ -149,5 +156,5 @@ class ObliqueTree(TreeStudent):
             merge=self.merge,
             clip_aware=self.clip_aware,
             linear_leaves=self.linear_leaves,
-            linear_sides=not spec.discrete,
+            linear_sides=head.linear_sides,
         )
