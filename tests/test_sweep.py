@@ -198,8 +198,11 @@ def test_teachers_on_the_host_take_turns():
     def plain(obs):
         return np.tanh(np.array([0, -3, -1]) @ obs)
 
+    def fails_at_speed(obs):
+        return 1 // int(abs(obs[2]) < 1)
+
     with pytest.warns(ox.OrcaidWarning, match="Run 2 failed.*ZeroDivisionError"):
-        runs = sweep([plain, lambda obs: -plain(obs), lambda obs: 1 // 0], keys=KEYS[1], episodes=3)
+        runs = sweep([plain, lambda obs: -plain(obs), fails_at_speed], keys=KEYS[1], episodes=3)
     expected = ox.evaluate(KEYS[1], ENV, runs[0].policy, teacher=plain, episodes=3).return_ratio
     np.testing.assert_allclose(runs.table()["return_ratio"][::2], [expected, np.nan], 1e-4)
     assert runs.table()["status"].tolist() == ["OK", "OK", "RAISED"]
