@@ -33,7 +33,7 @@ def visited(seed, env, teacher, rows):
     key, states = jax.random.key(seed), np.empty((0, len(env.spec.features)), np.float32)
     while len(states) < rows:
         key, batch_key = jax.random.split(key)
-        episodes = rollout(jax.random.split(batch_key, 20), env, wrap(teacher, env, "teacher"))
+        episodes = rollout(jax.random.split(batch_key, 20), env, wrap(env, teacher)[1])
         states = np.vstack([states, episodes.obs[episodes.alive]])
     return states[:rows], np.asarray(jax.vmap(teacher)(states[:rows]))
 

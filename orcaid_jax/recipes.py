@@ -24,9 +24,8 @@ from orcaid_jax.methods.fipe import Fipe
 from orcaid_jax.methods.orcaid import Orcaid
 from orcaid_jax.methods.paper import Paper
 from orcaid_jax.students import ObliqueTree, as_student
-from orcaid_jax.teachers.masks import task_for
 from orcaid_jax.teachers.warnings import warn_if_far_below
-from orcaid_jax.teachers.wrapping import loaded, wrap
+from orcaid_jax.teachers.wrapping import wrap
 
 # The ORCAID paper's Table 24 (steps, clusters, samples, noise, max_mse), and Table 25's depth.
 _PAPER_SETTINGS = {
@@ -71,11 +70,10 @@ def distiller(
         1 625
         >>> run = loop.result(state)
     """
-    teacher = loaded(teacher)
-    env = task_for(make(env), teacher)
+    env, actor = wrap(make(env), teacher)
     student, method = recipe(env, student, method)
     student, method = student.checked(env.spec), method.checked(env.spec)
-    return Distiller(env, wrap(teacher, env, "teacher"), student, method)
+    return Distiller(env, actor, student, method)
 
 
 def distill(
@@ -118,7 +116,7 @@ def distill(
         >>> run.policy(np.array([1.0, 0.0, 0.0])).shape
         (1,)
     """
-    key, teacher = as_key(key), loaded(teacher)
+    key = as_key(key)
     loop = distiller(env, teacher, student, method)
     warn_if_drifted = loop.env.watch()
     with reported_callbacks():

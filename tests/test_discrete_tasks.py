@@ -71,7 +71,7 @@ def test_ties_go_to_the_first_legal_action():
 @pytest.mark.parametrize("xp", [jnp, np], ids=["device", "host"])
 def test_the_dead_leave_no_rows_and_the_teacher_takes_its_share_of_steps(xp):
     env = doors(masked=False)
-    policy, teacher = (wrap(lambda obs, d=d: xp.asarray(obs)[0] * 0 + d, env, "") for d in (0, 1))
+    policy, teacher = (wrap(env, lambda obs, d=d: xp.asarray(obs)[0] * 0 + d)[1] for d in (0, 1))
     episodes = rollout(KEYS, env, policy)
     assert episodes.alive.sum(axis=1).tolist() == [6 + 3] * 200
     assert np.abs(episodes.obs).max() <= 1
@@ -155,7 +155,7 @@ def test_other_action_spaces_are_refused_and_landers_are_told_apart():
 def test_smax_gives_the_returns_wins_and_names_of_its_own_loop():
     env, teacher = ox.envs.make("smax:3m"), ox.teachers.load("smax-3m")
     game, names = env.simulator, env.spec.feature_names
-    episodes = rollout(KEYS[:4], env, wrap(teacher, env, "teacher"))
+    episodes = rollout(KEYS[:4], env, wrap(env, teacher)[1])
     for key, total, won, alive in zip(
         KEYS, episodes.returns, episodes.wins, episodes.alive, strict=False
     ):

@@ -99,7 +99,7 @@ def advancing_key():
 def test_hidden_state_and_sampling_are_refused_before_tracing(make, env, monkeypatch):
     monkeypatch.setattr(jax, "make_jaxpr", lambda *_: pytest.fail("it was traced"))
     with pytest.raises(ox.OrcaidError, match=REFUSED):
-        wrap(make(), env, "teacher")
+        wrap(env, make())
 
 
 def test_every_way_in_refuses_a_pi_controller_and_leaves_it_usable(env):
@@ -133,7 +133,7 @@ def test_every_way_in_refuses_a_pi_controller_and_leaves_it_usable(env):
 def test_state_is_named_as_the_cause_on_a_task_with_a_mask():
     rng = np.random.default_rng(0)
     with pytest.raises(ox.OrcaidError, match=REFUSED):
-        wrap(lambda obs: pay(obs) + rng.normal(size=3), doors(), "teacher")
+        wrap(doors(), lambda obs: pay(obs) + rng.normal(size=3))
 
 
 @pytest.mark.parametrize("where", [jnp.where, np.where])
@@ -183,7 +183,7 @@ def test_a_function_with_a_new_callback_in_each_trace_is_traced(env):
     def teacher(obs):
         return jax.pure_callback(lambda x: x[2], obs[0], obs, vmap_method="sequential")
 
-    assert isinstance(wrap(teacher, env, "teacher"), TracedPolicy)
+    assert isinstance(wrap(env, teacher)[1], TracedPolicy)
 
 
 class Logging:
@@ -205,7 +205,7 @@ class Logging:
 
 
 def test_a_function_that_counts_caches_logs_and_draws_in_vain_is_traced_and_keeps_no_tracer(env):
-    policy = wrap(function := Logging(), env, "teacher")
+    policy = wrap(env, function := Logging())[1]
     assert isinstance(policy, TracedPolicy)
     assert policy.values(OBS) == pytest.approx(0.7)
     kept = jax.tree.leaves([function.last, function.seen, LAST])
@@ -216,14 +216,14 @@ def test_a_function_that_counts_caches_logs_and_draws_in_vain_is_traced_and_keep
 def test_a_slow_function_is_asked_only_a_few_times(env, monkeypatch):
     calls = []
     monkeypatch.setattr(time, "process_time", lambda: float(len(calls)))
-    wrap(lambda obs: calls.append(1) or obs[0], env, "teacher")
+    wrap(env, lambda obs: calls.append(1) or obs[0])
     assert len(calls) < 15
 
 
 @pytest.mark.parametrize("transform", [jax.vmap, lambda f: jax.jit(jax.vmap(f))])
 def test_a_function_that_closes_over_tracers_is_judged_by_its_traces(transform, env):
     def action(make):
-        return transform(lambda gain: wrap(make(gain), env, "teacher").values(OBS))(jnp.ones(2))
+        return transform(lambda gain: wrap(env, make(gain))[1].values(OBS))(jnp.ones(2))
 
     seen = []
     logged = action(lambda gain: lambda obs: seen.append(obs) or gain * obs[0])

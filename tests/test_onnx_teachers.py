@@ -144,8 +144,8 @@ MEAN = "(float[1, 3] obs) => (float[1, 1] mu)", "h = Tanh(obs) mu = MatMul(h, ga
 )
 def test_a_mean_is_warned_of_until_its_player_is_named(options, player, load, pendulum):
     with pytest.warns(ox.OrcaidWarning, match="--rescale-actions.*--squash tanh.*--squash none"):
-        wrap(load(*MEAN), pendulum, "teacher")
-    actor = wrap(load(*MEAN, **options), pendulum, "teacher")
+        wrap(pendulum, load(*MEAN))
+    actor = wrap(pendulum, load(*MEAN, **options))[1]
     expected = player(np.tanh(OBS) @ GAINS)
     np.testing.assert_allclose([actor.values(row) for row in OBS], expected, atol=1e-5)
 
@@ -160,7 +160,7 @@ def test_the_shell_names_the_player_too(load, tmp_path, monkeypatch):
 
 
 def test_an_output_that_its_graph_bounds_is_no_mean(load, pendulum):
-    wrap(load(MEAN[0], "y = MatMul(obs, gains) h = Tanh(y) mu = Add(h, h)"), pendulum, "teacher")
+    wrap(pendulum, load(MEAN[0], "y = MatMul(obs, gains) h = Tanh(y) mu = Add(h, h)"))
     with pytest.raises(ox.OrcaidError, match="only an ONNX file's"):
         ox.teachers.load("pendulum", squash="tanh")
 
@@ -169,8 +169,8 @@ def test_scores_that_may_never_have_met_a_mask_are_warned_of(load):
     scores = "(float[1, 2] obs) => (float[1, 3] q)", "q = MatMul(obs, pay)"
     env = ox.envs.make(HostDoors("info"))
     with pytest.warns(ox.OrcaidWarning, match="may have been trained without masks"):
-        wrap(load(*scores), env, "teacher")
-    wrap(load(*scores, masked=True), env, "teacher")
+        wrap(env, load(*scores))
+    wrap(env, load(*scores, masked=True))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from typing import Any
 
 import orcaid_jax as ox
 from orcaid_jax.core.atomic import check_writable
-from orcaid_jax.teachers.loading import SQUASHES
 
 _TEACHER_OPTIONS = (
     "normalizer",
@@ -66,7 +65,7 @@ def add_teacher(parser: argparse.ArgumentParser, required: bool) -> None:
     )
     group.add_argument(
         "--squash",
-        choices=SQUASHES,
+        choices=["tanh", "none"],
         help="what its player does to an ONNX file's mean, before any rescaling",
     )
     group.add_argument(

@@ -1,11 +1,23 @@
 """Errors that name their cause, and the status codes that carry them out of a trace."""
 
 import enum
+import sysconfig
+import textwrap
+import traceback
+from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
+
+_LIBRARIES = (
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+    "<frozen",
+)
+_LONGEST_CAUSE = 300
 
 
 class OrcaidError(ValueError):
@@ -65,6 +77,17 @@ _CAUSES = {
     "did not; allow a larger size, or end the task's episodes before it diverges",
     Status.UNFITTED: "the loop's result was taken before its first step; call step first",
 }
+
+
+def cause_of(error: BaseException) -> str:
+    """One line, with the place in the user's own code, since the command prints no traceback."""
+    # JAX follows its first line with paragraphs of advice.
+    is_jaxs = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+    said = f"{type(error).__name__}: {str(error).splitlines()[0] if is_jaxs else error}"
+    text = textwrap.shorten(said, _LONGEST_CAUSE, placeholder=" ...").rstrip(".")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    return f"{text}, at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else text
 
 
 def failure(failed: Bool[ArrayLike, ""], cause: Int[ArrayLike, ""]) -> Int[Array, ""]:

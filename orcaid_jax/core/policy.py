@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.devices import by_shard
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, cause_of
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
 
@@ -48,6 +48,10 @@ class TracedPolicy:
     leaves: list[Array]
     program: _Program = static()
 
+    @property
+    def fingerprint(self) -> bytes:
+        return self.program.fingerprint
+
     def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         return jax.core.eval_jaxpr(self.program.jaxpr, self.closed_over, *self.leaves, obs)[0]
 
@@ -59,6 +63,8 @@ class HostPolicy:
     function: PolicyFn
     spec: Spec
     role: str
+    reason: str = "it is not JAX code"  # why it runs on the host
+    fingerprint: bytes = b""  # of its source, where that is known
 
     def values(self, obs: Float[np.ndarray, "F"]) -> Float[np.ndarray, "A"]:
         obs = np.array(obs)  # fails on a tracer, so that a policy around this one is not traced
@@ -68,14 +74,17 @@ class HostPolicy:
             raise
         except Exception as error:
             raise OrcaidError(
-                f"the {self.role} failed on an observation of shape {obs.shape}: "
-                f"{type(error).__name__}: {error}"
+                f"the {self.role} failed on an observation of shape {obs.shape}: {cause_of(error)}"
             ) from error
         return _as_values(np, action, obs, self.spec, self.role)
 
 
 def as_policy(function: PolicyFn, spec: Spec, role: str) -> TracedPolicy | HostPolicy:
-    """Trace a callable as it is now, and check that its shapes suit the task."""
+    """Trace a callable as it is now, and check that its shapes suit the task.
+
+    Other libraries fail on a tracer in any way they like. So a `HostPolicy` keeps the failure as
+    its reason, and `teachers.wrapping.wrap` accepts it only if the same call works on an array.
+    """
     if not callable(function):
         raise OrcaidError(
             f"the {role} must be a function from an observation to an action, not "
@@ -94,8 +103,8 @@ def as_policy(function: PolicyFn, spec: Spec, role: str) -> TracedPolicy | HostP
             traced = jax.make_jaxpr(act)(arrays, obs)
     except OrcaidError:
         raise
-    except Exception:  # Foreign code fails on tracers in any way it likes. A real fault recurs.
-        return HostPolicy(function, spec, role)
+    except Exception as error:
+        return HostPolicy(function, spec, role, f"JAX cannot trace the {role}: {cause_of(error)}")
     weights = [jnp.asarray(x) for x in traced.consts], [jnp.asarray(x) for x in arrays.values()]
     return TracedPolicy(*weights, _Program(fingerprint(traced.jaxpr), traced.jaxpr))
 
@@ -152,6 +161,10 @@ def _in_blocks(
 
 
 def _as_values(xp: Any, action: Any, obs: Any, spec: Spec, role: str) -> Any:
+    if callable(action):
+        raise OrcaidError(
+            f"the {role} returns a function and no action; if it builds the policy, call it first"
+        )
     width, is_tuple = len(spec.actions), isinstance(action, tuple)
     try:
         action = xp.asarray(action, np.float32) if action is not None else None

@@ -2,17 +2,13 @@
 
 import contextlib
 import re
-import sysconfig
-import textwrap
-import traceback
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from orcaid_jax.core.errors import OrcaidError, OrcaidWarning
+from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, cause_of
 
 OLD_API = (
     "the environment has the old gym API; port it to gymnasium.Env, whose reset(seed=) returns "
@@ -22,12 +18,6 @@ _UNTRACEABLE = (
     "JAX traces a gymnax or brax task, so use jax.numpy and jnp.where in place of NumPy and `if`, "
     "or write it as a Gymnasium task"
 )
-_LIBRARIES = (
-    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-    "<frozen",
-)
-_LONGEST_CAUSE = 300
 
 
 class SimulatorFailed(OrcaidError):
@@ -58,7 +48,7 @@ def users_code(failure: str, remedy: str) -> Iterator[None]:
             raise OrcaidError(OLD_API) from error
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             remedy = _UNTRACEABLE
-        raise SimulatorFailed(f"{failure} ({_cause(error)}); {remedy}") from error
+        raise SimulatorFailed(f"{failure} ({cause_of(error)}); {remedy}") from error
 
 
 def reported(method: str) -> Any:
@@ -82,11 +72,3 @@ def reported_callbacks() -> Iterator[None]:
             f"a callback in the environment or a policy failed ({str(error).splitlines()[-1]}); "
             "make it take every value that an episode can reach"
         ) from error
-
-
-def _cause(error: Exception) -> str:
-    """With the user's own line, since the command prints no traceback."""
-    text = textwrap.shorten(f"{type(error).__name__}: {error}", _LONGEST_CAUSE, placeholder=" ...")
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-    return f"{text}, at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else text

@@ -31,8 +31,7 @@ def host_reason(env: Env, *actors: Actor | None) -> str | None:
     """Why these episodes cannot be compiled. None if they can."""
     if env.lanes is not None:
         return "the simulator runs on the host, as Gymnasium's do"
-    on_host = (actor for actor in actors if isinstance(actor, HostPolicy))
-    return next((f"JAX cannot trace the {actor.role}" for actor in on_host), None)
+    return next((actor.reason for actor in actors if isinstance(actor, HostPolicy)), None)
 
 
 def runs_on_device(env: Env, *actors: Actor | None) -> bool:

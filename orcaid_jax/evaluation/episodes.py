@@ -23,7 +23,7 @@ from orcaid_jax.evaluation.report import Report
 from orcaid_jax.rules.override import completed
 from orcaid_jax.teachers.masks import task_for
 from orcaid_jax.teachers.warnings import warn_if_far_below
-from orcaid_jax.teachers.wrapping import loaded, wrap
+from orcaid_jax.teachers.wrapping import wrap
 
 MAX_EPISODES = 100_000
 _BATCH_STEPS = 128_000
@@ -72,12 +72,11 @@ def evaluate_all(
 ) -> list[Report]:
     """As `evaluate` for each policy, but the teacher plays only once."""
     check_count("episodes", episodes, 1, MAX_EPISODES)
-    key, env, policies, teacher = as_key(key), make(env), [*map(loaded, policies)], loaded(teacher)
+    key, env = as_key(key), make(env)
     for policy in policies:
         check_fit(policy, task_for(env, policy))
-    env = task_for(env, *policies, teacher)
-    other = None if teacher is None else wrap(teacher, env, "teacher")
-    actors = [wrap(completed(policy, other), env, "policy") for policy in policies]
+    env, other = wrap(env, teacher, players=[*policies, teacher])
+    actors = [wrap(env, completed(policy, other), "policy")[1] for policy in policies]
     if is_traced((key, actors, other)) and not runs_on_device(env, *actors, other):
         raise OrcaidError("evaluate needs a JAX environment and policies to run under jit or vmap")
 

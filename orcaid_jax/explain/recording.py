@@ -14,7 +14,6 @@ from orcaid_jax.envs.rollout import rollout
 from orcaid_jax.evaluation.episodes import check_fit
 from orcaid_jax.rules.override import completed
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.teachers.masks import task_for
 from orcaid_jax.teachers.wrapping import wrap
 
 _MAX_NUMBERS = 5_000_000  # about 50 MB of page
@@ -36,7 +35,7 @@ def record(
         if teacher is not None:
             raise OrcaidError("a teacher needs an environment to play in; give that too")
         return []
-    env = task_for(make(env), rules)
+    env, other = wrap(make(env), teacher, players=[rules])
     check_fit(rules, env)
     check_count("episodes", episodes, 1, 100)
     width = len(env.spec.features) + len(env.spec.actions)
@@ -46,8 +45,7 @@ def record(
             "record fewer, or shorten the horizon"
         )
     keys = jax.random.split(jax.random.key(0) if key is None else as_key(key), episodes)
-    other = None if teacher is None else wrap(teacher, env, "teacher")
-    own = wrap(completed(rules, other), env, "policy")
+    _, own = wrap(env, completed(rules, other), "policy")
     recordings = []
     for share, player in enumerate(["Rules", "Teacher"][: 1 + (other is not None)]):
         played = jax.device_get(rollout(keys, env, own, other, float(share)))

@@ -24,7 +24,6 @@ from orcaid_jax.explain.explorer import contents, render
 from orcaid_jax.explain.recording import record
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.simplify import simplify
-from orcaid_jax.teachers.masks import task_for
 from orcaid_jax.teachers.wrapping import wrap
 
 _LOOPBACK = "127.0.0.1"
@@ -55,11 +54,10 @@ def serve(
     """
     check_count("port", port, 0, 65_535)
     rules = simplify(rules)
-    env = task_for(make(env), rules)
+    env, actor = wrap(make(env), teacher, players=[rules])
     poser = optional_import("orcaid_jax.envs.posing", "gymnasium").Poser(env)
     data = contents(rules, record(key, env, rules, teacher, episodes))
     page = render(data | {"controls": [control._asdict() for control in poser.controls]})
-    actor = None if teacher is None else wrap(teacher, env, "teacher")
 
     def pose(values: list[float]) -> dict[str, Any]:
         if len(values) != len(poser.controls):

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import raise_on
-from orcaid_jax.core.policy import Actor, HostPolicy, as_policy
+from orcaid_jax.core.policy import Actor, HostPolicy
 from orcaid_jax.core.progress import Progress
 from orcaid_jax.core.pytree import stack
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
@@ -87,7 +87,7 @@ def _on_host(
 ) -> Float[np.ndarray, "E"]:
     policy: Actor = Override(rules, teacher, spec=env.spec)
     if isinstance(teacher, HostPolicy):
-        policy = as_policy(policy.values, env.spec, "teacher")
+        policy = HostPolicy(policy.values, env.spec, "teacher")
     gains, played = np.full(len(keys), np.nan), 0
     while played < len(keys):
         batch = slice(played, played := played + max(played, _BATCH))

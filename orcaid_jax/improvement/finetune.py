@@ -20,7 +20,6 @@ from orcaid_jax.evaluation.report import Report
 from orcaid_jax.improvement.evolution import evolve_return
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
-from orcaid_jax.teachers.masks import task_for
 from orcaid_jax.teachers.wrapping import wrap
 
 # Sets the search's start states apart from those of a distillation or evaluation with the same key.
@@ -88,7 +87,7 @@ def finetune(
     if is_traced((key, env, rules, teacher, max_error_rise)):
         raise OrcaidError("finetune compiles its own search: call it outside jit and vmap")
     key, rules = as_key(key), simplify(rules)
-    env = task_for(make(env), rules)
+    env, actor = wrap(make(env), teacher, players=[rules])
     check_fit(rules, env)
     if rules.defers:
         raise OrcaidError("these rules leave some states to a teacher; tune rules that cover all")
@@ -101,7 +100,6 @@ def finetune(
         raise OrcaidError("a bound on the rise in error needs the teacher to measure it against")
     bound = None if max_error_rise is None else as_scalar("max_error_rise", max_error_rise)
 
-    actor = None if teacher is None else wrap(teacher, env, "teacher")
     search_key = jax.random.fold_in(key, _SEARCH_STREAM)
     tuned = evolve_return(search_key, env, rules, actor, bound, generations, population, progress)
     reports = evaluate_all(key, env, [rules] + [tuned] * (tuned is not rules), teacher, episodes)

@@ -28,7 +28,6 @@ from orcaid_jax.loop.labels import sample_states
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import simplify
-from orcaid_jax.teachers.masks import task_for
 from orcaid_jax.teachers.wrapping import wrap
 
 _LEVEL = 0.05
@@ -127,10 +126,10 @@ def improve(
     if is_traced((key, env, rules, teacher)):
         raise OrcaidError("improve compiles its own search: call it outside jit and vmap")
     key, rules = as_key(key), simplify(rules)
-    env = task_for(make(env), rules)
+    env, actor = wrap(make(env), teacher, players=[rules])
     check_fit(rules, env)
     which, axes = (np.asarray(wish).tolist() for wish in (which, axes))
-    wishes, actor = Wishes(which, axes, head, actions, centre or {}), wrap(teacher, env, "teacher")
+    wishes = Wishes(which, axes, head, actions, centre or {})
     wishes.check(rules)
     effort = min(max(1000 // (env.horizon * env.agents), 1), 4)
     candidates = effort * _CANDIDATES if candidates is None else candidates

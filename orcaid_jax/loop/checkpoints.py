@@ -42,8 +42,8 @@ def run_name(env: Env, teachers: list[Actor], settings: Any) -> str:
             traced = jax.make_jaxpr(rollout)(keys, env, teacher)
             digest.update(fingerprint(traced.jaxpr))
             arrays.append(traced.consts)
+        digest.update(teacher.fingerprint)
         if isinstance(teacher, TracedPolicy):
-            digest.update(teacher.program.fingerprint)
             arrays.append(teacher)
     for leaf in jax.tree.leaves(arrays):
         digest.update(leaf_bytes(leaf))

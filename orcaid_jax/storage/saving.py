@@ -38,4 +38,4 @@ def load(path: PathLike, *, teacher: PolicyFn | None = None) -> Policy:
     make_room()
     formats = rule_file, model_file
     model = read(path, {each.FORMAT: (each.VERSION, each.from_document) for each in formats})
-    return model if teacher is None else completed(model, wrap(teacher, model, "teacher"))
+    return model if teacher is None else completed(model, wrap(model, teacher)[1])

@@ -14,7 +14,7 @@ from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import OrcaidError, first_failure
 from orcaid_jax.core.method import Method
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import Actor, HostPolicy
+from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student
@@ -137,16 +137,13 @@ def teachers_of(teacher: Any, env: Env, stacked: bool) -> list[Actor]:
     if isinstance(teacher, list | tuple):
         if not teacher:
             raise OrcaidError("the list of teachers is empty")
-        return [wrap(each, env, "teacher") for each in teacher]
+        return [wrap(env, each)[1] for each in teacher]
     try:
-        actor = wrap(teacher, env, "teacher")
-        if isinstance(actor, HostPolicy) and heads:  # it may have failed to trace for its shapes
-            actor.values(np.ones(len(env.spec.features), np.float32))
+        return [wrap(env, teacher)[1]]
     except (ValueError, TypeError) as error:
         if not heads:  # it has no arrays to stack
             raise
         raise OrcaidError(f"{error}; if this is a stack of teachers, pass stacked=True") from error
-    return [actor]
 
 
 def _stacked(teachers: list[Actor]) -> Actor:

@@ -16,8 +16,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import check_size, optional_import
 from orcaid_jax.teachers.mlp import mlp_teacher
 from orcaid_jax.teachers.pickles import as_array, attributes, unpickle
-from orcaid_jax.teachers.teacher import MAX_BYTES, Normaliser, Teacher
-from orcaid_jax.teachers.warnings import warn_of_guess
+from orcaid_jax.teachers.teacher import MAX_BYTES, Normaliser, Teacher, warn_of_guess
 
 _CONFIG = "*config.json"
 _DEFAULT_ENTRY = "state"

@@ -1,4 +1,4 @@
-"""From a name, a file or a live Stable-Baselines3 model to a `Teacher`."""
+"""From a name, a file, a function or a live Stable-Baselines3 model to a `Teacher`."""
 
 import io
 import os
@@ -11,8 +11,9 @@ import numpy as np
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import check_size, reading
+from orcaid_jax.core.model import Policy
 from orcaid_jax.core.spec import Bounds
-from orcaid_jax.teachers import brax_agent, npz, onnx_model, sb3, vec_normalize
+from orcaid_jax.teachers import brax_agent, functions, normalisers, npz, onnx_model, sb3
 from orcaid_jax.teachers.teacher import MAX_BYTES, Teacher
 
 # Each bundled teacher, with the environment that it was trained on.
@@ -24,7 +25,7 @@ BUNDLED = {
     "smax-8m": "smax:8m",
     "smax-2s_vs_1sc": "smax:2s_vs_1sc",
 }
-SQUASHES = "tanh", "none"
+_SQUASHES = "tanh", "none"
 
 
 def load(
@@ -37,31 +38,39 @@ def load(
     squash: str | None = None,
     masked: bool | None = None,
 ) -> Teacher:
-    """Load a teacher. Nothing in a file is run.
+    """Load a teacher, and put back what stood between it and the task. Nothing in a file is run.
 
     Args:
         source: A bundled teacher's name; a Stable-Baselines3 zip or live model; an .onnx or .npz
-            file; or a brax checkpoint folder or `save_params` pickle.
-        normalizer: A VecNormalize or its pickle. False drops the one that the teacher has.
+            file; a brax checkpoint folder or `save_params` pickle; a function; or
+            "module:function", which is imported if no file has that name.
+        normalizer: The pair (mean [F], std [F]), so that it sees `(obs - mean) / std`; an .npz file
+            with the arrays `mean` and `std`; or a VecNormalize or its pickle. False drops the one
+            that the teacher has.
         rescale: The task's (low, high), for a teacher whose actions lie in [-1, 1] instead.
             Those beyond are first clamped to that.
         activation: For a brax pickle or checkpoint that records none.
         output: For an ONNX file, the name of the output that is the action.
-        squash: For an ONNX file that gives a mean: "tanh" if its player applies that, before any
-            rescaling, or "none" if it is the action as it is.
+        squash: For an ONNX file or a function that gives a mean: "tanh" if its player applies
+            that, before any rescaling, or "none" if it is the action as it is.
         masked: Whether it is held to the legal actions of a task with a mask. By default, as it
-            was in training.
+            was in training, and a function is.
+
+    Example:
+        >>> ox.teachers.load("pendulum")(np.array([1.0, 0.0, 0.0])).shape
+        (1,)
+        >>> teacher = ox.teachers.load(lambda x: x[:1] - x[1:], normalizer=([1, 2], [2, 4]))
+        >>> teacher([5.0, 4.0]).tolist()
+        [1.5]
     """
-    if is_sb3_model(source):
-        teacher = _from_sb3_model(source)
-        normalizer = source.get_vec_normalize_env() if normalizer is None else normalizer
-    elif isinstance(source, str | os.PathLike):
-        teacher = _from_path(_located(source), activation, output)
+    if (path := _located(source)) is not None:
+        teacher = _from_path(path, activation, output)
     else:
-        raise OrcaidError(
-            f"expected a name, a path or a Stable-Baselines3 model, not {type(source).__name__}; "
-            "a function or another library's model goes to distill as it is"
-        )
+        _check_options("object", activation, output)
+        source, digest = functions.imported(source) if isinstance(source, str) else (source, b"")
+        teacher = _from_object(source, digest)
+    if is_sb3_model(source) and normalizer is None:
+        normalizer = source.get_vec_normalize_env()
     if normalizer is not None:
         teacher = _normalised(teacher, normalizer)
     if squash is not None:
@@ -71,8 +80,10 @@ def load(
     return teacher if rescale is None else _rescaled(teacher, rescale)
 
 
-def loaded(agent: Any) -> Any:
-    return load(agent) if is_sb3_model(agent) else agent
+def as_teacher(agent: Any) -> Any:
+    """A function or a live model as a `Teacher`. Rules, students and mistakes stay as they are."""
+    loads = is_sb3_model(agent) or (callable(agent) and not isinstance(agent, Policy))
+    return load(agent) if loads else agent
 
 
 def is_sb3_model(source: Any) -> bool:
@@ -82,14 +93,26 @@ def is_sb3_model(source: Any) -> bool:
     )
 
 
-def _from_sb3_model(model: Any) -> Teacher:
-    saved = io.BytesIO()
-    model.save(saved)
-    with reading("model", type(model).__name__):
-        return sb3.read(saved)
+def _from_object(source: Any, digest: bytes) -> Teacher:
+    if isinstance(source, Teacher):
+        return source
+    if is_sb3_model(source):
+        source.save(saved := io.BytesIO())
+        with reading("model", type(source).__name__):
+            return sb3.read(saved)
+    if not callable(source):
+        raise OrcaidError(
+            f"the teacher is of type {type(source).__name__}, which cannot be called; give a "
+            "function from an observation to an action, a Stable-Baselines3 model or a file"
+        )
+    network = functions.of(source, digest)
+    return Teacher(network, None, discrete=None, raw_actions=True, takes_mask=True)
 
 
-def _located(source: str | os.PathLike[str]) -> Path:
+def _located(source: Any) -> Path | None:
+    """None for an object, or for the name of one."""
+    if not isinstance(source, str | os.PathLike):
+        return None
     if source in BUNDLED:
         return Path(__file__).parent / "bundled" / f"{source}.npz"
     # Stable-Baselines3 adds the suffix when it saves and loads, so its users leave it out.
@@ -98,18 +121,31 @@ def _located(source: str | os.PathLike[str]) -> Path:
         return zipped
     if path.is_file() or path.is_dir():
         return path
+    if functions.is_name(source):
+        return None
     raise OrcaidError(
-        f"no teacher file {str(source)!r}; the bundled teachers are {', '.join(BUNDLED)}"
+        f"no teacher file {str(source)!r}; the bundled teachers are {', '.join(BUNDLED)}, and a "
+        "function is named as module:function"
     )
+
+
+def _check_options(kind: str, activation: str | None, output: str | None) -> None:
+    if activation is not None and kind not in ("pickle", "folder"):
+        raise OrcaidError(
+            "only a brax pickle or checkpoint takes an activation; leave out --activation "
+            "(activation= in Python)"
+        )
+    if output is not None and kind != ".onnx":
+        raise OrcaidError(
+            "only an ONNX file has outputs to choose from; leave out --onnx-output "
+            "(output= in Python)"
+        )
 
 
 def _from_path(path: Path, activation: str | None, output: str | None) -> Teacher:
     with reading("teacher", path):
         kind = "folder" if path.is_dir() else _kind(path)
-        if activation is not None and kind not in ("pickle", "folder"):
-            raise OrcaidError("only a brax pickle or checkpoint takes an activation; leave it out")
-        if output is not None and kind != ".onnx":
-            raise OrcaidError("only an ONNX file has outputs to choose from; leave it out")
+        _check_options(kind, activation, output)
         return {
             "folder": lambda: brax_agent.read_checkpoint(path, activation),
             "pickle": lambda: brax_agent.read_pickle(path, activation),
@@ -127,6 +163,8 @@ def _kind(path: Path) -> str:
         raise OrcaidError("it is a Git LFS pointer; fetch the file itself with `git lfs pull`")
     if (suffix := path.suffix.lower()) in (".npz", ".onnx", ".zip"):
         return suffix
+    if suffix == ".py":
+        raise OrcaidError(f"name the function in it, as in {path.stem}:act")
     if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".cleanrl_model"):
         raise OrcaidError(
             "a bare state_dict or PyTorch checkpoint does not say what the network computes; "
@@ -144,8 +182,13 @@ def _kind(path: Path) -> str:
 
 def _normalised(teacher: Teacher, source: Any) -> Teacher:
     if source is False:
+        if isinstance(teacher.network, functions.Function) and teacher.normaliser is None:
+            raise OrcaidError(
+                "a function has no normaliser that can be dropped; leave out --normalizer none "
+                "(normalizer=False in Python)"
+            )
         return replace(teacher, normaliser=None)
-    own, given = teacher.normaliser, vec_normalize.read(source, teacher)
+    own, given = teacher.normaliser, normalisers.read(source, teacher)
     if given is None:
         return teacher
     if own is not None and (own.mean.any() or (own.std != 1).any()):
@@ -154,13 +197,16 @@ def _normalised(teacher: Teacher, source: Any) -> Teacher:
 
 
 def _squashed(teacher: Teacher, how: str) -> Teacher:
-    if how not in SQUASHES:
-        raise OrcaidError(f"squash must be one of {', '.join(SQUASHES)}, not {how!r}")
+    if how not in _SQUASHES:
+        raise OrcaidError(f"squash must be one of {', '.join(_SQUASHES)}, not {how!r}")
     if teacher.discrete is not None:
-        raise OrcaidError("only an ONNX file's continuous output can be squashed; leave it out")
+        raise OrcaidError(
+            "only an ONNX file's or a function's continuous output can be squashed; leave out "
+            "--squash (squash= in Python)"
+        )
     if how == "none":
         return replace(teacher, raw_actions=True)
-    return replace(teacher, squash=True, maybe_mean=False)
+    return replace(teacher, squash=True, maybe_mean=False, discrete=False)
 
 
 def _rescaled(teacher: Teacher, bounds: Bounds) -> Teacher:
@@ -173,4 +219,4 @@ def _rescaled(teacher: Teacher, bounds: Bounds) -> Teacher:
         raise OrcaidError(f"rescale must be (low, high), not {bounds!r}") from error
     if not (np.isfinite([low, high]).all() and (low <= high).all()):
         raise OrcaidError(f"actions cannot be rescaled to lie between {low} and {high}")
-    return replace(teacher, rescale=np.stack([low, high]))
+    return replace(teacher, rescale=np.stack([low, high]), discrete=False)

@@ -1,6 +1,5 @@
 """Agents that were trained without a task's mask, and may take an action that it forbids."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,21 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from orcaid_jax.core.env import Env
-from orcaid_jax.core.errors import OrcaidWarning
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.teachers.loading import loaded
+from orcaid_jax.teachers.loading import as_teacher
 from orcaid_jax.teachers.teacher import Teacher
-
-
-class HeldToMask(OrcaidWarning):
-    pass
 
 
 def task_for(env: Env, *agents: Any) -> Env:
     """The task, with its flags as plain features if one of the agents does not obey them."""
-    if env.spec.masked and any(ignores_mask(loaded(agent), env.spec) for agent in agents):
+    if env.spec.masked and any(ignores_mask(as_teacher(agent), env.spec) for agent in agents):
         return replace(env, spec=replace(env.spec, masked=False, mask_ignored=True))
     return env
 
@@ -38,25 +32,6 @@ def legal_scores(function: PolicyFn, spec: Spec, row: Any) -> Any:
     action, xp = function(row), jnp if isinstance(row, jax.Array) else np
     gives_scores = not isinstance(action, tuple) and np.shape(action)[-1:] == (len(spec.actions),)
     return xp.where(spec.legal(row), xp.asarray(action), -np.inf) if gives_scores else action
-
-
-def warn_if_held_to_mask(agent: Any, spec: Spec, role: str) -> None:
-    if not (spec.masked and isinstance(agent, Teacher)):
-        return
-    if ignores_mask(agent, spec):
-        doubt = "was trained without masks"
-        remedy = "Distil it afresh to get rules that act as it does"
-    elif agent.masked is None and agent.width != len(spec.features):
-        doubt = "may have been trained without masks"
-        remedy = "If it was, add --teacher-masked no (masked=False in Python)"
-    else:
-        return
-    warnings.warn(
-        f"The {role} {doubt}, but here it takes the best legal action. {remedy}. To keep the "
-        "mask, add --teacher-masked yes (masked=True).",
-        HeldToMask,
-        stacklevel=4,
-    )
 
 
 def ignores_mask(agent: Any, spec: Spec) -> bool:

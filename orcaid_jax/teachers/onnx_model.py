@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
@@ -12,8 +12,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
 from orcaid_jax.teachers.onnx_graph import Graph
 from orcaid_jax.teachers.onnx_inputs import Inputs, sorted_out
-from orcaid_jax.teachers.teacher import Teacher
-from orcaid_jax.teachers.warnings import warn_of_guess
+from orcaid_jax.teachers.teacher import Teacher, warn_of_guess
 
 _VALUE = "^(state_?)?values?$|^v$|^vf|critic"
 _BESIDE = "val|prob|std|sigma|scale$|entropy"  # what is often exported beside an action
@@ -38,6 +37,7 @@ class _Network:
     inputs: Inputs
     output: str
     flags_illegal: bool = False  # its mask has 1 for the actions to avoid
+    runtime: ClassVar[str] = "ONNX Runtime"
 
     def __call__(
         self, obs: Float[ArrayLike, "*N F"], legal: Bool[ArrayLike, "*N A"] | None = None

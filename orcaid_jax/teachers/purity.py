@@ -44,7 +44,8 @@ def pure_policy(function: PolicyFn, rows: Rows, spec: Spec, role: str) -> Traced
         if not (compared or has_effects) or _traces_alike(function, rows[0]):
             policy = as_policy(function, spec, role)
         elif compared:  # it may be harmless, as an epsilon of 0 is, and play will show
-            policy = HostPolicy(function, spec, role)
+            reason = f"the {role} stores or draws values in Python, which JAX would freeze"
+            policy = HostPolicy(function, spec, role, reason)
         else:
             raise _refusal(role)
     if isinstance(policy, HostPolicy):

@@ -75,6 +75,15 @@ def leaving_no_tracers(function: Any) -> Iterator[Snapshot]:
         before.remove_tracers()
 
 
+def own_files(root: Any) -> Iterator[str]:
+    """The source files of the user's own functions and modules that `root` reaches."""
+    for holder, _ in _reachable(root):
+        if type(holder) in (FunctionType, ModuleType):
+            namespace = holder.__globals__ if type(holder) is FunctionType else vars(holder)
+            if namespace.get("__file__") and _is_own(namespace):
+                yield namespace["__file__"]
+
+
 def _reachable(root: Any) -> Iterator[tuple[Any, Slots]]:
     """Breadth first. Of globals, only those that the user's own code names."""
     queue, seen = deque([root]), {id(root): root}

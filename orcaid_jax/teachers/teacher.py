@@ -1,16 +1,20 @@
 """A trained network, with all that stood between it and the task."""
 
+import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, OrcaidWarning
 from orcaid_jax.core.files import GIB
 from orcaid_jax.core.heads import best_legal
-from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.pytree import is_traced, pytree, static
+from orcaid_jax.teachers.functions import Function
 
 MAX_BYTES = GIB
 
@@ -32,21 +36,42 @@ class Normaliser(NamedTuple):
 
     @classmethod
     def of(cls, mean: Any, std: Any, clip: Any = np.inf) -> "Normaliser":
-        if np.shape(mean) != np.shape(std):
-            raise OrcaidError("the normaliser's mean and deviation differ in shape")
-        mean, std, clip = (np.ravel(part) for part in np.broadcast_arrays(mean, std, clip))
-        if not (np.isfinite([mean, std]).all() and (std > 0).all() and (clip > 0).all()):
-            raise OrcaidError("the normaliser must be finite, with a positive deviation and clip")
-        return cls(mean.astype(np.float32), std.astype(np.float32), clip.astype(np.float32))
+        """Checked as float32, in which a tiny deviation is 0 and a huge mean is infinite."""
+        xp = _library_of((mean, std))
+        try:
+            with np.errstate(over="ignore"):
+                mean, std, clip = (xp.asarray(part, np.float32) for part in (mean, std, clip))
+        except (TypeError, ValueError) as error:
+            raise OrcaidError("the normaliser's mean and std must be arrays of numbers") from error
+        if mean.shape != std.shape or not mean.size or clip.size not in (1, mean.size):
+            raise OrcaidError(
+                f"the normaliser's mean has shape {mean.shape} and its std {std.shape}; each needs "
+                "one number for each feature, and a clip needs as many or one"
+            )
+        mean, std, clip = xp.broadcast_arrays(mean.ravel(), std.ravel(), clip.ravel())
+        fine = xp.isfinite(mean) & xp.isfinite(std) & (std > 0) & (clip > 0)
+        if xp is np and not fine.all():
+            i = fine.argmin()
+            raise OrcaidError(
+                "the normaliser must be finite, with a positive deviation and clip, but feature "
+                f"{i} has mean {mean[i]:g}, std {std[i]:g} and clip {clip[i]:g}; if a feature is "
+                "constant, add to its std the epsilon that training did"
+            )
+        return cls(mean.copy(), std.copy(), clip.copy())
 
 
 @pytree
 class Teacher:
-    """Maps one raw observation to one action. A discrete action is its index.
+    """What `load` returns: a policy, with all that stood between it and the task in training.
 
-    It uses only what NumPy and JAX arrays share, so a network on the host stays on the host.
+    Call it on a raw observation [F], and optionally the legal actions [A], for its action [A] or a
+    discrete action's index. It is a pytree, and works under `jit` if its network does.
+
+    Attributes:
+        width: How many features it takes, or None if it does not say.
     """
 
+    # It uses only what NumPy and JAX arrays share, so a network on the host stays on the host.
     network: Callable[..., Any]
     width: int | None = static()  # None if the network does not say
     normaliser: Normaliser | None = None
@@ -65,30 +90,58 @@ class Teacher:
         self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
     ) -> ArrayLike:
         """With `legal`, a teacher that scores discrete actions picks among those."""
-        outputs = self.outputs(obs, legal)
+        outputs = _as_array(self.outputs(obs, legal))
         if outputs.dtype.kind != "f" or not (self.discrete or legal is not None):
             return outputs
-        allowed = np.ones(outputs.shape, bool) if legal is None else jnp.asarray(legal) > 0
-        if allowed.shape != outputs.shape:
-            raise OrcaidError(f"legal needs a flag for each of {outputs.shape[-1]} actions")
-        return best_legal(outputs, allowed)
+        if legal is not None and np.shape(legal) != outputs.shape:
+            raise OrcaidError(f"legal has shape {np.shape(legal)}, and the scores {outputs.shape}")
+        return best_legal(outputs, np.ones(1, bool) if legal is None else jnp.asarray(legal) > 0)
 
     def outputs(self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None) -> Any:
-        """The action or, if the network has them, the Q-values or logits of discrete ones."""
+        """The action [A] or, if the network has them, the Q-values or logits of discrete ones."""
+        x = self._input(obs)
+        action = self.network(x, legal) if self.takes_mask else self.network(x)
+        if self.squash:
+            action = _library_of(action).tanh(_as_array(action))
+        if self.rescale is None:
+            return action
+        (low, high), action = self.rescale, _as_array(action)
+        if len(low) not in (1, width := math.prod(action.shape[-1:])):
+            raise OrcaidError(f"the teacher has {width} actions, not {len(low)}")
+        return low + (action.clip(-1, 1) + 1) * (high - low) / 2
+
+    def _input(self, obs: Any) -> Any:
+        is_function = isinstance(self.network, Function)
+        if is_function and self.normaliser is None:
+            return obs
         if isinstance(obs, Mapping):
             raise OrcaidError(f"the teacher takes one flat vector, of the entries {self.entries}")
         x: Any = obs if hasattr(obs, "shape") else np.asarray(obs, np.float32)
-        if self.width is not None and x.shape[-1:] != (self.width,):
-            raise OrcaidError(_mismatch(self.width, x.shape[-1] if x.shape else 1))
-        x = x if self.normaliser is None else self.normaliser(x)
-        action = self.network(x, legal) if self.takes_mask else self.network(x)
-        action = np.tanh(action) if self.squash else action
-        if self.rescale is None:
-            return action
-        low, high = self.rescale
-        if len(low) not in (1, action.shape[-1]):
-            raise OrcaidError(f"the teacher has {action.shape[-1]} actions, not {len(low)}")
-        return low + (action.clip(-1, 1) + 1) * (high - low) / 2
+        if self.width not in (None, given := math.prod(x.shape[-1:])):
+            raise OrcaidError(
+                f"the normaliser is for {self.width} features, but the observation has {given}"
+                if is_function
+                else _mismatch(self.width or 0, given)
+            )
+        return x if self.normaliser is None else self.normaliser(x)
+
+
+def warn_of_guess(what: str, guess: str, remedy: str) -> None:
+    warnings.warn(
+        f"The teacher's file does not record {what}, so this is taken to be {guess}. "
+        f"If that is wrong, {remedy}.",
+        OrcaidWarning,
+        stacklevel=2,
+    )
+
+
+def _library_of(value: Any) -> Any:
+    return jnp if is_traced(value) else np
+
+
+def _as_array(value: Any) -> Any:
+    """A function may return a number, a list or a tensor."""
+    return value if isinstance(value, jax.Array) else _library_of(value).asarray(value)
 
 
 def _mismatch(takes: int, given: int) -> str:

@@ -10,6 +10,8 @@ from jaxtyping import ArrayLike, Float
 from orcaid_jax.core.errors import OrcaidWarning
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
+from orcaid_jax.teachers.loading import as_teacher
+from orcaid_jax.teachers.masks import ignores_mask
 from orcaid_jax.teachers.teacher import Teacher
 
 # Far below is by this share of the record, and either by three standard errors more or below all
@@ -18,30 +20,13 @@ _SHORTFALL, _WORST = 1 / 3, 0.02
 
 
 class FarBelowRecord(OrcaidWarning):
-    pass
+    """Warns that a Stable-Baselines3 agent scores far below its last training episodes."""
 
 
-class UnscaledActions(OrcaidWarning):
-    pass
-
-
-class Guess(OrcaidWarning):
-    pass
-
-
-def warn_of_guess(what: str, guess: str, remedy: str) -> None:
-    warnings.warn(
-        f"The teacher's file does not record {what}, so this is taken to be {guess}. "
-        f"If that is wrong, {remedy}.",
-        Guess,
-        stacklevel=2,
-    )
-
-
-def warn_if_far_below(teacher: Any, mean_return: Float[ArrayLike, ""], episodes: int) -> None:
-    if not isinstance(teacher, Teacher) or teacher.training_returns is None:
+def warn_if_far_below(agent: Any, mean_return: Float[ArrayLike, ""], episodes: int) -> None:
+    if is_traced(mean_return) or not isinstance(teacher := as_teacher(agent), Teacher):
         return
-    if is_traced((teacher, mean_return)):
+    if teacher.training_returns is None or is_traced(teacher):
         return
     past, now = np.asarray(teacher.training_returns), np.asarray(mean_return).item()
     noise = past.std() * np.sqrt(1 / len(past) + 1 / episodes)
@@ -62,9 +47,9 @@ def warn_if_far_below(teacher: Any, mean_return: Float[ArrayLike, ""], episodes:
         )
 
 
-def warn_if_unscaled(teacher: Any, spec: Spec) -> None:
+def warn_if_unscaled(teacher: Teacher, spec: Spec) -> None:
     """If its output may be a mean, or wild observations drive it to -1 or 1 and no further."""
-    if not isinstance(teacher, Teacher) or teacher.width not in (None, len(spec.features)):
+    if teacher.width not in (None, len(spec.features)):
         return
     if teacher.raw_actions or teacher.rescale is not None:
         return
@@ -82,16 +67,35 @@ def warn_if_unscaled(teacher: Any, spec: Spec) -> None:
             f"{bounds}, so it may be a mean that its player changes. {rescaled}If it applies tanh, "
             f"add --squash tanh (squash='tanh'){'' if unit else ' as well'}. If it only clips to "
             "the task's bounds, as is done here, say so with --squash none (squash='none').",
-            UnscaledActions,
-            stacklevel=4,
+            OrcaidWarning,
+            stacklevel=5,
         )
     elif not unit and 0.99 <= _reach(teacher, len(spec.features)) <= 1:
         warnings.warn(
             f"The teacher's actions stay within [-1, 1], and the task's run from {bounds}. If they "
             "were rescaled in training, add --rescale-actions, or rescale= in Python.",
-            UnscaledActions,
-            stacklevel=4,
+            OrcaidWarning,
+            stacklevel=5,
         )
+
+
+def warn_if_held_to_mask(teacher: Teacher, spec: Spec, role: str) -> None:
+    if not spec.masked:
+        return
+    if ignores_mask(teacher, spec):
+        history = "was trained without masks"
+        remedy = "Distil it afresh to get rules that act as it does"
+    elif teacher.masked is None and teacher.width != len(spec.features):
+        history = "may have been trained without masks"
+        remedy = "If it was, add --teacher-masked no (masked=False in Python)"
+    else:
+        return
+    warnings.warn(
+        f"The {role} {history}, but here it takes the best legal action. {remedy}. To keep the "
+        "mask, add --teacher-masked yes (masked=True).",
+        OrcaidWarning,
+        stacklevel=5,
+    )
 
 
 def _reach(teacher: Teacher, width: int) -> float:
