@@ -1,6 +1,6 @@
 """Turn a trained deep RL policy into a few linear rules that a person can read."""
 
-from orcaid_jax import envs, teachers, verify
+from orcaid_jax import envs, kernels, teachers, verify
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import Interrupted, OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.method import Method, Plan, RoundInfo
@@ -81,6 +81,7 @@ __all__ = [
     "fit",
     "improve",
     "judge",
+    "kernels",
     "load",
     "paper_recipe",
     "plot",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from orcaid_jax.kernels.moments import Moments, divide, matmul
 
@@ -115,6 +115,17 @@ def eliminate(moments: Moments, width: int) -> Elimination:
         )
 
     return jax.vmap(path)(jnp.arange(width, len(norm)))
+
+
+def saliency(moments: Moments, width: int, tolerance: Float[ArrayLike, ""]) -> Float[Array, "A F"]:
+    """What each coefficient is worth, or 0 if backward elimination drops it.
+
+    It goes if that adds at most `tolerance` of the error, or next to nothing: the second test
+    covers the paper's test for a tiny coefficient.
+    """
+    error, _, price = eliminate(moments, width)
+    limit = tolerance * error + NO_ERROR * moments.weight
+    return jnp.where(price > limit[:, None], price, 0)
 
 
 def forward_selection(moments: Moments, first: Bool[Array, "F"], count: int) -> Int[Array, "count"]:

@@ -1,13 +1,35 @@
 """A node's principal components, and hyperplanes through its points (ORCAID section 4.3)."""
 
+from typing import NamedTuple, Self
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
-from orcaid_jax.kernels.moments import divide
-from orcaid_jax.kernels.sampling import indices_below
+from orcaid_jax.kernels.least_squares import correlation, pivot_in
+from orcaid_jax.kernels.moments import divide, mean_and_std, moments
 
 _LEAST_VARIANCE = 1e-6
+
+
+class Standardised(NamedTuple):
+    """A node's rows with zero mean and unit variance. Constant features and padding are 0."""
+
+    x: Float[Array, "N F"]
+    mean: Float[Array, "F"]
+    std: Float[Array, "F"]
+    correlations: Float[Array, "F F"]
+
+    @classmethod
+    def of(cls, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
+        mean, std = mean_and_std(obs, weight)
+        x = divide(obs - mean, std) * (weight > 0)[:, None]
+        return cls(x, mean, std, correlation(moments(x, weight).scatter)[0])
+
+    def axes(self, components: int) -> Float[Array, "F P"]:
+        """The whitening of all features that earlier ones do not determine."""
+        used = pivot_in(self.correlations, jnp.ones(len(self.std), bool)).used
+        return whitening(self.correlations, used, components)
 
 
 def whitening(
@@ -34,12 +56,6 @@ def plane_through(points: Float[Array, "P P"], live: Bool[Array, "P"]) -> Float[
     return jnp.where(jnp.isfinite(plane).all(), plane, 0)
 
 
-def propose(
-    key: PRNGKeyArray,
-    points: Float[Array, "N P"],
-    real: Bool[Array, "N"],
-    count: int,
-) -> Float[Array, "B P+1"]:
-    """Planes through randomly drawn points. The real points come first."""
-    drawn = indices_below(key, real.sum(), (count, points.shape[1]))
+def planes_through(points: Float[Array, "N P"], drawn: Int[Array, "B P"]) -> Float[Array, "B P+1"]:
+    """One plane through each set of drawn points."""
     return jax.vmap(plane_through, (0, None))(points[drawn], points.any(axis=0))

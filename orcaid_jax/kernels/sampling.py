@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.pytree import take
@@ -23,6 +23,15 @@ def packed_rows(eligible: Bool[Array, "N"]) -> tuple[Int[Array, "N"], Int[Array,
     rank, rows = jnp.cumsum(eligible, dtype=jnp.int32), jnp.arange(len(eligible), dtype=jnp.int32)
     slots = jnp.where(eligible, rank - 1, len(rows))
     return jnp.zeros_like(rows).at[slots].set(rows, mode="drop"), rank[-1]
+
+
+def weighted_rows(
+    key: PRNGKeyArray, weight: Float[Array, "N"], shape: tuple[int, ...]
+) -> Int[Array, "..."]:
+    """Rows drawn in proportion to their weights. Rounding cannot pick one of weight 0."""
+    rows, count = packed_rows(weight > 0)
+    odds = jnp.where(jnp.arange(len(rows)) < count, weight[rows], 0)
+    return rows[jnp.minimum(jax.random.choice(key, len(rows), shape, p=odds), count - 1)]
 
 
 def sample_rows(

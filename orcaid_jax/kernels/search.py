@@ -1,39 +1,70 @@
 """The search for one node's split: FindSplit in ORCAID's Algorithm 1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.pytree import select, take
+from orcaid_jax.core.pytree import pytree, select, static, take
+from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.kernels.descent import descend, sharpen
 from orcaid_jax.kernels.evolution import evolve
-from orcaid_jax.kernels.least_squares import NO_ERROR, Regressed, correlation, pivot_in
-from orcaid_jax.kernels.moments import divide, extent, matmul, mean_and_std, moments, weighted_mean
-from orcaid_jax.kernels.proposals import propose, whitening
+from orcaid_jax.kernels.least_squares import NO_ERROR, Regressed, pivot_in
+from orcaid_jax.kernels.moments import divide, extent, matmul, weighted_mean
+from orcaid_jax.kernels.proposals import Standardised, planes_through, whitening
+from orcaid_jax.kernels.sampling import indices_below, sample_within
 from orcaid_jax.kernels.split_error import Packed, pack, split_errors
 
 _CANDIDATES_AT_ONCE = 512
 _DESCENTS = 4
+_MAX_COMPONENTS = 64
 
 
-@dataclass(frozen=True)
+@pytree
 class SearchSettings:
-    """`ObliqueTree`'s settings as a search reads them: none left open, and errors scaled."""
+    """`ObliqueTree`'s settings of these names. A search needs them checked, and errors scaled."""
 
-    max_mse: Float[Array, ""]
-    min_samples: Float[Array, ""]
-    tolerance: Float[Array, ""]
-    components: int
-    proposals: int
-    descent_steps: int
-    population: int
-    generations: int
-    linear_sides: bool  # a split is scored with a line on each side, and not a constant
+    max_mse: Any
+    min_samples: Any
+    tolerance: Any
+    pca_dim: int = static()
+    proposals: int = static()
+    descent_steps: int = static()
+    population: int = static()
+    generations: int = static()
+    node_rows: Any = static()
+    # A split is scored with a line on each side, and not a constant.
+    linear_sides: bool = static(default=True, kw_only=True)
+
+
+def checked_search(given: Any, features: int, actions: int, linear: bool, greedy: bool) -> Any:
+    """Check the search's fields of a dataclass, and fill in those that are None."""
+    check_count("pca_dim", given.pca_dim, 1, _MAX_COMPONENTS)
+    check_count("descent_steps", given.descent_steps, 0, 10_000)
+    check_count("population", given.population, 4, 1024)
+    check_count("proposals", given.proposals, 1, 100_000)
+    check_count("generations", given.generations, 0, 10_000)
+    components = min(given.pca_dim, features)
+    # Narrow tasks get more rows, since a row costs them less. Constant sides cost next to nothing.
+    row_cost = (components + 1) * (components // 2 + 1 + actions)
+    rows = max(150_000 // row_cost, 896) if linear else 4096
+    if greedy:  # nothing then mends a split that fitted its sample's noise
+        rows = max(rows, 80 * components)
+    rows = min(rows, 4096) if given.node_rows is None else given.node_rows
+    check_count("node_rows", rows, 16, 1_000_000)
+    fewest = max(20, 4 * components + 4) if given.min_samples is None else given.min_samples
+    return replace(
+        given,
+        max_mse=as_scalar("max_mse", given.max_mse),
+        min_samples=as_scalar("min_samples", fewest, 1),
+        tolerance=as_scalar("tolerance", given.tolerance),
+        pca_dim=components,
+        node_rows=rows,
+    )
 
 
 class Split(NamedTuple):
@@ -41,23 +72,31 @@ class Split(NamedTuple):
     threshold: Float[Array, ""]
 
 
-def find_split(
+def split_node(
+    key: PRNGKeyArray, data: Dataset, inside: Bool[Array, "N"], settings: SearchSettings
+) -> Split:
+    """The best split of the rows inside a node, or zeros where it should stay a leaf."""
+    sample_key, search_key = jax.random.split(key)
+    sample, counts = sample_within(sample_key, data, inside, settings.node_rows)
+    return jax.lax.cond(
+        counts.sum() >= 2 * settings.min_samples,
+        lambda: _split_sample(search_key, sample, counts, settings),
+        lambda: Split(jnp.zeros_like(data.obs[0]), jnp.float32(0)),
+    )
+
+
+def _split_sample(
     key: PRNGKeyArray, sample: Dataset, counts: Int[Array, "N"], settings: SearchSettings
 ) -> Split:
-    """The best split of a node, or zeros where it should stay a leaf.
-
-    Each row of `sample` stands for `counts` of the node's rows, and real rows come first.
-    """
-    mean, std = mean_and_std(sample.obs, sample.weight)
-    x = divide(sample.obs - mean, std) * (counts > 0)[:, None]
-    correlations, _ = correlation(moments(x, sample.weight).scatter)
+    """Each row of `sample` stands for `counts` of the node's rows, and real rows come first."""
+    x, mean, std, correlations = Standardised.of(sample.obs, sample.weight)
     low, high = extent(x, sample.weight)
     # A plane through sampled points mostly lies flat in a binary feature, so these split alone.
     binary = jnp.all((x == low) | (x == high) | (counts == 0)[:, None], axis=0) & (std > 0)
     everything, continuous = jnp.ones_like(binary), ~binary
     regressed = jax.vmap(pivot_in, (None, 0))(correlations, jnp.stack([everything, continuous]))
     regressors, axes = jax.vmap(whitening, (None, 0, None))(
-        correlations, regressed.used, settings.components
+        correlations, regressed.used, settings.pca_dim
     )
     regressors = regressors if settings.linear_sides else regressors[:, :0]
     packed = pack(matmul(x, regressors), sample.target, sample.weight)
@@ -129,7 +168,8 @@ def _best_plane(
     plane through the origin.
     """
     propose_key, evolve_key = jax.random.split(key)
-    proposals = propose(propose_key, points, real, settings.proposals)
+    shape = max(settings.proposals, settings.population), points.shape[1]
+    proposals = planes_through(points, indices_below(propose_key, real.sum(), shape))
     scores, best = jax.lax.top_k(-_in_chunks(loss, proposals), settings.population)
     population = proposals[best]
     if settings.descent_steps:

@@ -9,8 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.kernels.sampling import sample_within
-from orcaid_jax.kernels.search import Split, find_split
+from orcaid_jax.kernels.search import split_node
 from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import bypass
 
@@ -28,23 +27,16 @@ def grow(
     def grow_level(level: Array, tree: Tree) -> Tree:
         node_of_row = tree.ancestor(tree.leaf(data.obs), level)
 
-        def split_node(node: Array, tree: Tree) -> Tree:
-            sample_key, search_key = jax.random.split(jax.random.fold_in(key, node))
-            sample, counts = sample_within(
-                sample_key, data, node_of_row == node, settings.node_rows
-            )
-            weights, threshold = jax.lax.cond(
-                counts.sum() >= 2 * settings.min_samples,
-                lambda: find_split(search_key, sample, counts, settings),
-                lambda: Split(tree.weights[node], tree.thresholds[node]),
-            )
+        def grow_node(node: Array, tree: Tree) -> Tree:
+            node_key = jax.random.fold_in(key, node)
+            weights, threshold = split_node(node_key, data, node_of_row == node, settings)
             return replace(
                 tree,
                 weights=tree.weights.at[node].set(weights),
                 thresholds=tree.thresholds.at[node].set(threshold),
             )
 
-        return jax.lax.fori_loop((1 << level) - 1, (2 << level) - 1, split_node, tree)
+        return jax.lax.fori_loop((1 << level) - 1, (2 << level) - 1, grow_node, tree)
 
     cleared = bypass(tree, node_levels(tree) >= keep)
     return jax.lax.fori_loop(jnp.int32(keep), jnp.int32(depth), grow_level, cleared)

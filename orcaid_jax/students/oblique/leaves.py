@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.kernels.least_squares import NO_ERROR, eliminate, regress, regress_each
+from orcaid_jax.kernels.least_squares import NO_ERROR, regress, regress_each, saliency
 from orcaid_jax.kernels.moments import Moments, group_moments, matmul, moments
 
 
@@ -22,13 +22,11 @@ def fit_heads(
 ) -> Tree:
     """Least squares with backward elimination, for each region and action.
 
-    A feature goes if that adds at most `tolerance` of the head's error, or next to nothing:
-    the second test covers the paper's test for a tiny coefficient. With a `size`, only the
-    most valuable coefficients of all heads stay.
+    With a `size`, only the most valuable coefficients of all heads stay.
     """
-    error, _, price = jax.vmap(eliminate, (0, None))(regions, tree.gains.shape[2])
-    limit = tolerance * error + NO_ERROR * regions.weight[:, None]
-    kept = affordable(tree, jnp.where(price > limit[..., None], price, 0), size)
+    tolerance = jnp.broadcast_to(tolerance, (len(tree.region), 1))
+    worth = jax.vmap(saliency, (0, None, 0))(regions, tree.gains.shape[2], tolerance)
+    kept = affordable(tree, worth, size)
     gains, offsets = jax.vmap(regress_each)(regions, kept)
     return replace(tree, gains=gains, offsets=offsets)
 

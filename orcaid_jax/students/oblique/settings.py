@@ -7,7 +7,6 @@ from orcaid_jax.kernels.search import SearchSettings
 
 @dataclass(frozen=True)
 class Settings(SearchSettings):
-    node_rows: int
     max_features: int
     refine_steps: int
     refine: bool

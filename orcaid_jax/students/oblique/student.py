@@ -10,12 +10,13 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.heads import Choice, Continuous, MaskedChoice
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.core.settings import as_scalar, check_count
+from orcaid_jax.core.settings import check_count
 from orcaid_jax.core.spec import MAX_WIDTH, Spec
 from orcaid_jax.core.student import FitRequest
 from orcaid_jax.core.tree import MAX_DEPTH, Tree
 from orcaid_jax.kernels.least_squares import NO_ERROR
 from orcaid_jax.kernels.moments import divide
+from orcaid_jax.kernels.search import checked_search
 from orcaid_jax.students.oblique.actions import Actions
 from orcaid_jax.students.oblique.fitting import fit_tree
 from orcaid_jax.students.oblique.formulas import Formulas
@@ -27,7 +28,6 @@ from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.trees import Growth, TreeStudent, checked_size
 
 _HEADS: dict[type, type[TreeHead]] = {Continuous: Formulas, Choice: Actions, MaskedChoice: Scores}
-_MAX_COMPONENTS = 64
 # Trees between whole actions take this many depths in turn, down from the greatest.
 _DEPTHS = 4
 
@@ -85,11 +85,6 @@ class ObliqueTree(TreeStudent):
     def checked(self, spec: Spec) -> Self:
         check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
         check_count("refine_steps", self.refine_steps, 0, 100_000)
-        check_count("pca_dim", self.pca_dim, 1, _MAX_COMPONENTS)
-        check_count("descent_steps", self.descent_steps, 0, 10_000)
-        check_count("population", self.population, 4, 1024)
-        check_count("proposals", self.proposals, 1, 100_000)
-        check_count("generations", self.generations, 0, 10_000)
         for name in "refine", "vary_depth", "merge", "clip_aware", "linear_leaves":
             if not isinstance(switch := getattr(self, name), bool):
                 raise OrcaidError(f"{name} must be True or False, not {switch!r}")
@@ -98,27 +93,9 @@ class ObliqueTree(TreeStudent):
             features = min(affordable_features(self.max_depth, len(spec.actions)), MAX_WIDTH)
         check_count("max_features", features, 1, MAX_WIDTH)
         features = min(features, len(spec.features))
-        components = min(self.pca_dim, features)
-        # Narrow tasks get more rows, since a row costs them less.
-        row_cost = (components + 1) * (components // 2 + 1 + len(spec.actions))
-        node_rows = min(max(150_000 // row_cost, 896), 4096)
-        if not spec.head.pick(_HEADS).linear_sides:  # a constant costs next to nothing
-            node_rows = 4096
-        if not self.refine_steps:  # nothing then mends a split that fitted its sample's noise
-            node_rows = max(node_rows, min(80 * components, 4096))
-        node_rows = node_rows if self.node_rows is None else self.node_rows
-        check_count("node_rows", node_rows, 16, 1_000_000)
-        min_samples = max(20, 4 * components + 4) if self.min_samples is None else self.min_samples
-        return replace(
-            self,
-            max_size=checked_size(self.max_size, spec),
-            max_mse=as_scalar("max_mse", self.max_mse),
-            min_samples=as_scalar("min_samples", min_samples, 1),
-            tolerance=as_scalar("tolerance", self.tolerance),
-            pca_dim=components,
-            node_rows=node_rows,
-            max_features=features,
-        )
+        linear = spec.head.pick(_HEADS).linear_sides
+        search = checked_search(self, features, len(spec.actions), linear, not self.refine_steps)
+        return replace(search, max_size=checked_size(self.max_size, spec), max_features=features)
 
     def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree:
         kind = start.spec.head.pick(_HEADS)
@@ -143,8 +120,8 @@ class ObliqueTree(TreeStudent):
             max_mse=jnp.maximum(divide(self.max_mse, jnp.mean(scaling.radius**2)), NO_ERROR),
             min_samples=jnp.asarray(self.min_samples),
             tolerance=jnp.asarray(self.tolerance),
-            components=self.pca_dim,
-            proposals=max(self.proposals, self.population),
+            pca_dim=self.pca_dim,
+            proposals=self.proposals,
             descent_steps=self.descent_steps,
             population=self.population,
             generations=self.generations,
