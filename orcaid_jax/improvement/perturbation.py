@@ -35,7 +35,7 @@ class Scales(NamedTuple):
     @classmethod
     def of(cls, rules: RuleSet, free: Bool[Array, "C"], states: Dataset) -> "Scales":
         """Measured on the states that the rules visit, with the actions that they take there."""
-        in_rule = jax.vmap(rules.fired)(states.obs).T * states.weight
+        in_rule = jax.vmap(rules.fires)(states.obs).T * states.weight
         owners = jax.nn.one_hot(rules.rule_of_clause, len(rules), dtype=jnp.float32)
         uses = matmul(jnp.float32(rules.clauses != 0).T, owners) > 0
         in_use = matmul(jnp.float32(uses), in_rule)

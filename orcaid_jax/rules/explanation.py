@@ -1,23 +1,18 @@
 """Why rules act as they do in one state, and how far that is from changing."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.observations import over_rows
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules import text
-
-if TYPE_CHECKING:
-    from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.base import Rules
 
 
 class Condition(NamedTuple):
@@ -67,12 +62,12 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explain(rules: RuleSet, obs: Float[jax.Array, "F"]) -> Explanation:
+def explain(rules: Rules, obs: Float[jax.Array, "F"]) -> Explanation:
     if is_traced((rules, obs)):
         raise OrcaidError("explain runs on the host: call it outside jit and vmap")
     if not np.isfinite(obs).all():
         raise OrcaidError("the observation holds a NaN or an infinity, so no rule fires")
-    action, holds = np.asarray(rules(obs)), np.asarray(over_rows(type(rules).holds, rules, obs))
+    action, holds = np.asarray(rules(obs)), np.asarray(rules.holds(obs))
     rules, state = jax.device_get(rules), as_printed(obs)
     weights = as_printed(rules.weights)
     margins = as_printed(rules.thresholds) - weights @ state
@@ -91,22 +86,16 @@ def explain(rules: RuleSet, obs: Float[jax.Array, "F"]) -> Explanation:
                 return Move(way * max(float(distance), 0.0), other)
         return None
 
-    return Explanation(
-        rule,
-        [
-            Condition(
-                text.condition_name(c), text.inequality(rules, c), bool(holds[c]), float(margins[c])
-            )
-            for c in clause
-        ],
-        text.consequences(rules, rule - 1) if rule else [],
-        action,
-        {name: (move(f, -1), move(f, 1)) for f, name in enumerate(rules.spec.feature_names)},
-        rules.spec,
-    )
+    conditions = [
+        Condition(text.condition_name(c), text.inequality(rules, c), bool(holds[c]), margin)
+        for c, margin in zip(clause, margins[clause].tolist(), strict=True)
+    ]
+    formulas = text.consequences(rules, rule - 1) if rule else []
+    moves = {name: (move(f, -1), move(f, 1)) for f, name in enumerate(rules.spec.feature_names)}
+    return Explanation(rule, conditions, formulas, action, moves, rules.spec)
 
 
-def _acting(rules: RuleSet, holds: Bool[np.ndarray, "C"]) -> tuple[int, list[int]]:
+def _acting(rules: Rules, holds: Bool[np.ndarray, "C"]) -> tuple[int, list[int]]:
     """The number of the first rule that fires, and the conditions of its first clause to hold."""
     met = np.flatnonzero(np.all(rules.clauses * np.where(holds, 1, -1) >= 0, axis=1))
     if not len(met):

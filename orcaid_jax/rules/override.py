@@ -21,7 +21,7 @@ class Override(Policy):
 
     def outputs(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         otherwise = self.teacher.values(obs)
-        return jnp.where(self.rules.fired(obs).any(), self.rules.outputs(obs), otherwise)
+        return jnp.where(self.rules.fires(obs).any(), self.rules.outputs(obs), otherwise)
 
     @property
     def size(self) -> int:

@@ -1,21 +1,16 @@
 """Rules as HTML tables, for notebooks."""
 
-from __future__ import annotations
-
 from html import escape
-from typing import TYPE_CHECKING
 
 import jax
 
 from orcaid_jax.rules import text
-
-if TYPE_CHECKING:
-    from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.base import Rules
 
 _CELL = 'style="text-align:left;vertical-align:baseline;padding:.2em .6em"'
 
 
-def as_html(rules: RuleSet) -> str:
+def as_html(rules: Rules) -> str:
     rules = jax.device_get(rules)
     conditions = [
         (text.condition_name(c), [text.inequality(rules, c)]) for c in range(len(rules.thresholds))

@@ -1,28 +1,24 @@
 """Rules as aligned text. Every number is printed in full, so the text is the model."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import Any, SupportsFloat
 
 import jax
 import numpy as np
 
 from orcaid_jax.core.heads import NO_ACTION
 from orcaid_jax.core.spec import Spec, shortest_decimal
-
-if TYPE_CHECKING:
-    from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.base import Rules
 
 BY_SCORE = "choose by score:"
 _LINE_WIDTH = 100
 
 
-def as_text(rules: RuleSet) -> str:
+def as_text(rules: Rules) -> str:
     rules = jax.device_get(rules)
     features = [quoted(name) for name in rules.spec.feature_names]
     lines = []
@@ -47,19 +43,19 @@ def as_text(rules: RuleSet) -> str:
     return "\n".join([*lines, *footnotes(rules)])
 
 
-def inequality(rules: RuleSet, condition: int) -> str:
+def inequality(rules: Rules, condition: int) -> str:
     left = expression(rules.weights[condition], list(map(quoted, rules.spec.feature_names)))
     return f"{left} <= {number(rules.thresholds[condition])}"
 
 
-def premises(rules: RuleSet, rule: int) -> list[str]:
+def premises(rules: Rules, rule: int) -> list[str]:
     return [
         f"{'or' if i else 'if':<4} {conjunction(clause)}" if clause else "always"
         for i, clause in enumerate(rules.literals(rule))
     ]
 
 
-def consequences(rules: RuleSet, rule: int) -> list[str]:
+def consequences(rules: Rules, rule: int) -> list[str]:
     """A rule's one action or its formulas, each on one line."""
     if action := sole_action(rules, rule):
         return [quoted(action)]
@@ -70,7 +66,7 @@ def consequences(rules: RuleSet, rule: int) -> list[str]:
     return [BY_SCORE] * rules.spec.discrete + lines
 
 
-def footnotes(rules: RuleSet) -> list[str]:
+def footnotes(rules: Rules) -> list[str]:
     return [
         f"{note} {', '.join(map(quoted, names))}".rstrip() for note, names in notes(rules).items()
     ]
@@ -118,12 +114,12 @@ def expression(
     return " ".join(filter(None, _cells(coefficients, names, spell, times)))
 
 
-def heads(rules: RuleSet, rule: int) -> np.ndarray:
+def heads(rules: Rules, rule: int) -> np.ndarray:
     """For each action, its coefficients and then its offset."""
     return np.column_stack([rules.gains[rule], rules.offsets[rule]])
 
 
-def formulas(rules: RuleSet, rule: int) -> dict[str, np.ndarray]:
+def formulas(rules: Rules, rule: int) -> dict[str, np.ndarray]:
     """The heads to show, by action. Scores of 0 are left out, unless all are."""
     named = dict(zip(rules.spec.action_names, heads(rules, rule), strict=True))
     return {
@@ -131,7 +127,7 @@ def formulas(rules: RuleSet, rule: int) -> dict[str, np.ndarray]:
     } or named
 
 
-def sole_action(rules: RuleSet, rule: int) -> str | None:
+def sole_action(rules: Rules, rule: int) -> str | None:
     return next(iter(formulas(rules, rule))) if rules.names_action[rule] else None
 
 
@@ -193,7 +189,7 @@ def _table(labels: list[str], rows: np.ndarray, names: list[str], ends: list[str
     return lines
 
 
-def notes(rules: RuleSet) -> dict[str, list[str]]:
+def notes(rules: Rules) -> dict[str, list[str]]:
     """What holds for all rules: each sentence, with the names of the actions that end it."""
     names: dict[str, list[str]] = {}
     if rules.defers:
