@@ -12,7 +12,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 
 import orcaid_jax as ox
-from orcaid_jax.core.spec import UNBOUNDED, Spec, variables
+from orcaid_jax.core.spec import UNBOUNDED, Spec
 from orcaid_jax.core.tree import Tree
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -76,12 +76,11 @@ def two_lines(left, right):
 
 
 def spec_of(features, actions, bounds=UNBOUNDED):
-    return Spec(variables("feature", features), variables("action", actions, bounds=bounds))
+    return Spec.of(features, actions, bounds)
 
 
 def choice_spec(features, actions, masked=False):
-    spec = replace(spec_of(features, actions), discrete=True)
-    return spec.with_mask() if masked else spec
+    return Spec.of(features, actions, discrete=True, masked=masked)
 
 
 def tree_of(spec, **fields):

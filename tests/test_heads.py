@@ -1,17 +1,17 @@
 """What each kind of action means, against plain NumPy."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.metrics import r2_score
 
+import orcaid_jax as ox
+from orcaid_jax.core.errors import Status
 from orcaid_jax.core.heads import NO_ACTION, Choice, Continuous, MaskedChoice
-from orcaid_jax.core.spec import Spec, variables
 
-FEATURES = variables("feature", 2)
-CONTINUOUS = Spec(FEATURES, variables("action", 3, bounds=(-2, 2)))
-CHOICE = Spec(FEATURES, variables("action", 3), discrete=True)
-MASKED = CHOICE.with_mask()
+CONTINUOUS, CHOICE = ox.Spec.of(2, 3, (-2, 2)), ox.Spec.of(2, 3, discrete=True)
+MASKED = ox.Spec.of(2, 3, discrete=True, masked=True)
 VALUES, OBS = np.float32([0.5, 3, 1]), np.float32([7, 7, 1, 0, 1])
 
 
@@ -26,6 +26,36 @@ def test_outputs_become_an_action_and_a_target(xp, spec, action, target):
     assert taken.tolist() == action and taken.shape == head.action_shape
     assert taken.dtype.kind == np.dtype(head.action_dtype).kind
     assert head.target(VALUES, obs).tolist() == target
+
+
+def test_a_dataset_has_one_hot_targets_and_the_mask_apart():
+    data = ox.Dataset.of(MASKED, [OBS], [VALUES])
+    assert data.target.tolist() == [[0, 0, 1]] and data.legal.tolist() == [[True, False, True]]
+    assert ox.Dataset.of(CHOICE, [OBS[:2]], [VALUES]).legal is None
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: ox.Spec.of("gap", 1), "features, if not a list of names, must be a whole number"),
+        (lambda: ox.Spec.of(1, []), "there must be 1 to 1024 actions"),
+        (lambda: ox.Spec.of(1, 2, masked=True), "a mask needs discrete actions"),
+        (lambda: ox.Dataset.of(CHOICE, np.ones((3, 2)), [0, 1, 2]), r"\[N, 3\] and \[N\], not"),
+    ],
+)
+def test_a_bad_spec_or_dataset_is_refused(build, message):
+    with pytest.raises(ox.OrcaidError, match=message):
+        build()
+
+
+def test_a_fit_takes_only_the_choice_from_scores_and_fails_on_a_nan():
+    @jax.jit
+    def fit(scores):
+        return ox.fit(jax.random.key(0), np.arange(3.0), scores, ox.Knn(1, 3), discrete=True)
+
+    scores = jnp.float32([[5, 1], [-2, -1], [0, 0]])
+    assert fit(scores).targets.tolist() == [[1, 0], [0, 1], [1, 0]]
+    assert fit(scores.at[1, 0].set(np.nan)).status == Status.DATA
 
 
 def test_a_policy_has_no_action_where_none_is_legal():

@@ -6,7 +6,6 @@ import pytest
 from support import act
 
 import orcaid_jax as ox
-from orcaid_jax.core.spec import Spec, variables
 from orcaid_jax.students.oblique import fitting
 
 KEY, X = jax.random.key(0), np.linspace(-1, 1, 400, dtype=np.float32)[:, None]
@@ -45,7 +44,7 @@ def test_a_part_that_is_off_is_not_run(switch, part, monkeypatch):
         request = ox.FitRequest(max_size=9.0, restarts=1)
         jax.eval_shape(lambda: student.fit(KEY, data, student.init(spec), request))
 
-    spec = Spec(variables("feature", 1), variables("action", 1))
+    spec = ox.Spec.of(1, 1)
     data = ox.Dataset.empty(50, spec)
     monkeypatch.setattr(fitting, part, lambda *_: 1 / 0)
     trace(False)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree
 from orcaid_jax.core.spec import Spec
 
@@ -22,6 +23,11 @@ class Dataset:
         target: [N, A] The teacher's action. A discrete one is one-hot.
         weight: [N] Rows of weight 0 are padding: they are finite, and must change no result.
         legal: [N, A] Which actions are legal. None unless the task has masks.
+
+    Example:
+        >>> spec = ox.Spec.of(features=1, actions=2, discrete=True)
+        >>> ox.Dataset.of(spec, obs=[[0.0], [1.0]], outputs=[[3, -1], [0, 2]]).target.tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
     """
 
     obs: Float[Array, "N F"]
@@ -38,15 +44,18 @@ class Dataset:
 
     @classmethod
     def of(cls, spec: Spec, obs: ArrayLike, outputs: ArrayLike, weight: ArrayLike = 1.0) -> Self:
-        """Rows from a teacher's outputs.
+        """Rows from observations [N, F], a teacher's outputs [N, A], and weights [N].
 
-        Args:
-            spec: The task. If it has masks, they are read from the flags that end `obs`.
-            obs: [N, F] Observations.
-            outputs: [N, A] Continuous actions, which are clipped, or a score for each action.
-            weight: [N] Each row's weight, or one for all.
+        Continuous outputs are clipped. Discrete ones are scores, and the highest legal one wins.
         """
         obs, outputs, weight = (jnp.asarray(x, jnp.float32) for x in (obs, outputs, weight))
+        wanted = [(*obs.shape[:1], len(group)) for group in (spec.features, spec.actions)]
+        if [obs.shape, outputs.shape] != wanted or weight.shape not in ((), obs.shape[:1]):
+            raise OrcaidError(
+                f"obs, outputs and weight must have shapes [N, {len(spec.features)}], "
+                f"[N, {len(spec.actions)}] and [N], not {obs.shape}, {outputs.shape} and "
+                f"{weight.shape}"
+            )
         weight = jnp.broadcast_to(weight, len(obs))
         return cls(obs, spec.head.target(outputs, obs), weight, spec.head.mask(obs))
 

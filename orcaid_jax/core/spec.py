@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.heads import Choice, Continuous, Head, MaskedChoice
+from orcaid_jax.core.settings import check_count
 
 MAX_WIDTH = 1024
 # Simulators write "no bound" as the largest float32 as often as infinity.
@@ -35,15 +36,50 @@ class Variable:
 
 @dataclass(frozen=True)
 class Spec:
-    """What a policy sees and does. Hashable, so it is static under `jit`."""
+    """The names and bounds of what a policy sees and does. Hashable, so static under `jit`.
+
+    Attributes:
+        features: Each has a `name`, bounds `low` and `high`, and may be `binary`.
+        actions: The same for each entry of a continuous action, or for each discrete one.
+        excluded: The names of features that the teacher sees, and no student.
+        discrete: One of the actions is chosen, by its index.
+        masked: The last features are flags, one for each action, that it is legal.
+
+    Example:
+        >>> spec = ox.Spec.of(["gap", "speed"], ["brake", "coast"], discrete=True, masked=True)
+        >>> spec.feature_names
+        ('gap', 'speed', 'can_brake', 'can_coast')
+    """
 
     features: tuple[Variable, ...]
     actions: tuple[Variable, ...]
-    excluded: frozenset[str] = frozenset()  # features that the teacher sees, and no student
-    discrete: bool = False  # one of the actions is chosen, by its index
-    masked: bool = False  # the last features are flags, one for each action, that it is legal
+    excluded: frozenset[str] = frozenset()
+    discrete: bool = False
+    masked: bool = False
     # The task has such flags, but lets them be, for an agent that was trained without a mask.
     mask_ignored: bool = field(default=False, compare=False, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        features: int | Sequence[str],
+        actions: int | Sequence[str],
+        action_bounds: Bounds = UNBOUNDED,
+        *,
+        discrete: bool = False,
+        masked: bool = False,
+    ) -> "Spec":
+        """From counts or lists of names. With `masked`, the flags are added to the features."""
+
+        def group(kind: str, given: Any, bounds: Bounds) -> tuple[Variable, ...]:
+            if isinstance(given, Sized) and not isinstance(given, str):
+                return variables(kind, len(given), given, bounds)
+            check_count(f"{kind}s, if not a list of names,", given, 1, MAX_WIDTH)
+            return variables(kind, given, None, bounds)
+
+        seen, done = group("feature", features, UNBOUNDED), group("action", actions, action_bounds)
+        spec = cls(seen, done, discrete=discrete)
+        return spec.with_mask() if masked else spec
 
     def __post_init__(self) -> None:
         _check("feature", self.features)
@@ -100,23 +136,27 @@ class Spec:
 
     @property
     def feature_names(self) -> tuple[str, ...]:
+        """In the order of an observation's entries."""
         return tuple(feature.name for feature in self.features)
 
     @property
     def action_names(self) -> tuple[str, ...]:
+        """In the order of an action's entries, or of the discrete actions' indices."""
         return tuple(action.name for action in self.actions)
 
     @property
     def feature_bounds(self) -> Float[np.ndarray, "2 F"]:
+        """[2, F] Low and high, infinite where there is none."""
         return np.array([(v.low, v.high) for v in self.features], np.float32).T
 
-    @functools.cached_property
+    @property
     def action_bounds(self) -> Float[np.ndarray, "2 A"]:
+        """[2, A] Low and high, infinite where there is none."""
         return np.array([(v.low, v.high) for v in self.actions], np.float32).T
 
     def clip(self, action: Float[Array, "*N A"]) -> Float[Array, "*N A"]:
-        low, high = self.action_bounds
-        return jnp.clip(action, low, high)
+        """Actions [..., A], within their bounds."""
+        return jnp.clip(action, *self.head.bounds)
 
     def legal(self, obs: Any) -> Bool[Any, "*N A"]:
         return self.head.legal(obs)

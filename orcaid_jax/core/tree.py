@@ -1,4 +1,4 @@
-"""A tree of hyperplanes with linear heads, in arrays of fixed shape."""
+"""A tree of hyperplanes with linear leaves, in arrays of fixed shape."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,7 +22,8 @@ class Tree(Model):
 
     A state goes left if `weights @ state <= threshold`. A node that does not split has zero
     weights, and its threshold sends everything one way. Merged leaves name the same region,
-    and each region has one head. A head that is one discrete action scores it 1 and the others 0.
+    which has one formula for each output. A region that is one discrete action scores it 1, and
+    the others 0.
     """
 
     weights: Float[Array, "S F"]
@@ -47,7 +48,7 @@ class Tree(Model):
         )
 
     def outputs(self, obs: Float[Array, "*N F"]) -> Float[Array, "*N A"]:
-        return self.head(self.leaf(obs), obs)
+        return self.leaf_outputs(self.leaf(obs), obs)
 
     @property
     def depth(self) -> int:
@@ -77,13 +78,15 @@ class Tree(Model):
         """The node above a leaf at a level, where the root's level is 0."""
         return ((leaf + len(self.region)) >> (self.depth - jnp.int32(level))) - 1
 
-    def head(self, leaf: Int[Array, "*N"], obs: Float[Array, "*N F"]) -> Float[Array, "*N A"]:
+    def leaf_outputs(
+        self, leaf: Int[Array, "*N"], obs: Float[Array, "*N F"]
+    ) -> Float[Array, "*N A"]:
         """The leaf's action before the clip."""
         region = self.region[leaf]
         return jnp.sum(self.gains[region] * obs[..., None, :], axis=-1) + self.offsets[region]
 
     def unmerged(self) -> Self:
-        """The same splits, with each leaf a region of its own. Fit the heads afterwards."""
+        """The same splits, with each leaf a region of its own. Refit the leaves afterwards."""
         return replace(self, region=jnp.arange(len(self.region), dtype=jnp.int32))
 
     def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
@@ -134,8 +137,8 @@ class Tree(Model):
     @property
     def size(self) -> Int[Array, ""]:
         """ORCAID's Def. 7 before Boolean minimisation, which can only lower it."""
-        heads = jnp.count_nonzero(self.gains, axis=(1, 2)) + jnp.count_nonzero(self.offsets, axis=1)
-        return self.condition_size + jnp.sum(heads * self.live_regions, dtype=jnp.int32)
+        terms = jnp.count_nonzero(self.gains, axis=(1, 2)) + jnp.count_nonzero(self.offsets, axis=1)
+        return self.condition_size + jnp.sum(terms * self.live_regions, dtype=jnp.int32)
 
 
 def level_nodes(level: int) -> slice:

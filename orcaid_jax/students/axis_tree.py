@@ -37,6 +37,12 @@ class AxisTree(TreeStudent):
         min_samples: The fewest rows on each side of a split.
         bins: Features are compared by cuts between this many groups of their values. The winner's
             cut is then refined. With as many as there are distinct values, the search is exact.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 200)
+        >>> stump = ox.fit(jax.random.key(0), x, x > 0, ox.AxisTree(max_depth=1), discrete=True)
+        >>> stump([[-0.5], [0.5]]).tolist()
+        [0, 1]
     """
 
     max_size: Float[ArrayLike, ""] | None = None

@@ -54,6 +54,7 @@ class Neighbours(Model):
         return matmul(shares, self.targets[rows])
 
     def explain(self, obs: ArrayLike, legal: Bool[ArrayLike, "A"] | None = None) -> Nearest:
+        """The action in one state [F], with the neighbours that voted."""
         obs = as_observation(self.spec, obs, legal)
         rows, shares = self._nearest(obs)
         states, targets = self.states[:, rows].T, self.targets[rows]
@@ -109,6 +110,12 @@ class Knn(Student):
         k: How many neighbours decide.
         rows: The most states to store; of more, an even sample is kept. 30,000 by default, or as
             many as fit in 8 million numbers.
+
+    Example:
+        >>> x = np.arange(10.0)
+        >>> model = ox.fit(jax.random.key(0), x, x**2, ox.Knn(k=2, rows=10))
+        >>> model.explain([2.4]).actions.tolist(), model([2.4]).tolist()
+        ([[4.0], [9.0]], [6.5])
     """
 
     k: int = static(default=5)

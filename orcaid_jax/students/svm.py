@@ -47,6 +47,7 @@ class Margins(Model):
         return matmul(self.weights, obs - self.centre) + self.offsets
 
     def explain(self, obs: ArrayLike, legal: Bool[ArrayLike, "A"] | None = None) -> Contributions:
+        """The action in one state [F], with each feature's part in it."""
         obs = as_observation(self.spec, obs, legal)
         by_feature = self.weights * (obs - self.centre)
         return Contributions(self(obs), self.outputs(obs), self.offsets, by_feature)
@@ -70,6 +71,12 @@ class Svm(Student):
     Attributes:
         cost: The usual C: the weight of the loss against that of the squared weights.
         steps: Steps of L-BFGS.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 200)
+        >>> model = ox.fit(jax.random.key(0), x, x > 0, ox.Svm(steps=5), discrete=True)
+        >>> model([[-0.5], [0.5]]).tolist()
+        [0, 1]
     """
 
     cost: Float[ArrayLike, ""] = 1.0

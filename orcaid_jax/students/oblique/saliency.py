@@ -25,7 +25,7 @@ class Saliency(NamedTuple):
     def of(cls, tree: Tree, data: Dataset, head: TreeHead) -> "Saliency":
         splits = len(tree.thresholds)
         leaf = tree.leaf(data.obs)
-        own = tree.head(leaf, data.obs)
+        own = tree.leaf_outputs(leaf, data.obs)
 
         def add_level(level: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
             scores, pivots = totals
@@ -37,7 +37,7 @@ class Saliency(NamedTuple):
             margin = tree.margin(node, data.obs)[:, None]
             other_side = 2 * node + 2 - (margin[:, 0] > 0)
             other = tree.descend(other_side, data.obs, tree.depth - level - 1) - splits
-            rise = head.rise(own, tree.head(other, data.obs), data)
+            rise = head.rise(own, tree.leaf_outputs(other, data.obs), data)
             spread = divide(by_node(margin**2), by_node(jnp.ones_like(margin)))
             near = 1 / (1 + divide(margin**2, 0.01 * spread[node]))
             pivots += divide(by_node(near * data.obs), by_node(near))

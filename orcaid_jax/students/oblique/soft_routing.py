@@ -20,12 +20,12 @@ class Coefficients(NamedTuple):
     """Each ends with the coefficient of a constant input of 1."""
 
     planes: Float[Array, "S F+1"]
-    heads: Float[Array, "A L F+1"]  # by leaf
+    formulas: Float[Array, "A L F+1"]  # by leaf
 
     @classmethod
     def of(cls, tree: Tree) -> "Coefficients":
-        heads = jnp.concatenate([tree.gains, tree.offsets[..., None]], axis=2)[tree.region]
-        return cls(jnp.column_stack([tree.weights, -tree.thresholds]), heads.swapaxes(0, 1))
+        terms = jnp.concatenate([tree.gains, tree.offsets[..., None]], axis=2)[tree.region]
+        return cls(jnp.column_stack([tree.weights, -tree.thresholds]), terms.swapaxes(0, 1))
 
 
 class Paths(NamedTuple):
@@ -45,7 +45,7 @@ class Paths(NamedTuple):
 def soft_gradient(
     model: Coefficients, paths: Paths, batch: Batch, softness: Float[Array, ""], head: TreeHead
 ) -> Coefficients:
-    actions, leaves, inputs = model.heads.shape
+    actions, leaves, inputs = model.formulas.shape
     columns = jax.lax.optimization_barrier(batch.rows.T)
     odds = matmul(model.planes / softness, columns)  # the log odds of turning right
     tail = jnp.exp(-jnp.abs(odds))
@@ -54,13 +54,13 @@ def soft_gradient(
     # Tiny probabilities are cut off, since denormal numbers make products ten times slower.
     reach = jnp.where(paths.reachable[:, None] & (log_reach > -20), jnp.exp(log_reach), 0)
 
-    action = matmul(model.heads, columns)
+    action = matmul(model.formulas, columns)
     by_action, by_log_reach = head.gradients(action, reach, batch)
 
     by_left, by_right = jnp.split(matmul(paths.by_turn, by_log_reach), 2)
     right = jnp.where(odds > 0, 1, tail) / (1 + tail)
     by_odds = by_right - right * (by_left + by_right)
-    by_heads = matmul(by_action.reshape(actions * leaves, -1), batch.rows)
+    by_formulas = matmul(by_action.reshape(actions * leaves, -1), batch.rows)
     return Coefficients(
-        matmul(by_odds, batch.rows) / softness, by_heads.reshape(actions, leaves, inputs)
+        matmul(by_odds, batch.rows) / softness, by_formulas.reshape(actions, leaves, inputs)
     )

@@ -28,20 +28,20 @@ from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.trees import Growth, TreeStudent, checked_size
 
 _HEADS: dict[type, type[TreeHead]] = {Continuous: Formulas, Choice: Actions, MaskedChoice: Scores}
-# Trees between whole actions take this many depths in turn, down from the greatest.
+# Trees whose leaves are one action take this many depths in turn, down from the greatest.
 _DEPTHS = 4
 
 
 @pytree
 class ObliqueTree(TreeStudent):
-    """A tree of hyperplane splits with a linear head in each region (ORCAID sections 4.2 to 4.4).
+    """A tree of hyperplane splits with a linear formula in each leaf (ORCAID sections 4.2 to 4.4).
 
-    For discrete actions a head is one action or, where a task has masks, a linear score for each.
+    For discrete actions a leaf is one action or, where a task has masks, a linear score for each.
 
     Attributes:
         max_size: The size that the rules never exceed, by the paper's Def. 7.
         max_depth: The most splits above a leaf, from 0 to 8.
-        refine_steps: Adam steps on all splits and heads in each fit. 0 is the paper's greedy tree.
+        refine_steps: Adam steps on all splits and leaves in each fit. 0 is the paper's greedy tree.
         max_mse: A node with no more error than this is not split, and regions merge up to twice
             this error. In the actions' raw units, squared.
         min_samples: The fewest rows on each side of a new split.
@@ -51,7 +51,7 @@ class ObliqueTree(TreeStudent):
         descent_steps: Gradient steps on the best few proposals. The paper takes none.
         population: How many of the best proposals differential evolution starts from.
         generations: Generations of differential evolution.
-        node_rows: The most rows of a node that score its splits. Heads are fitted on all rows.
+        node_rows: The most rows of a node that score its splits. Leaves are fitted on all rows.
         max_features: The most features that one fit sees, picked by how well they predict the
             actions. By default `fit` sees all, and `distill` 64 or more, as their cost allows.
         refine: False skips the Adam steps, but keeps the restarts and the passes of pruning that
@@ -61,6 +61,12 @@ class ObliqueTree(TreeStudent):
         clip_aware: A formula may pass an action's bound where the teacher sits at that bound.
         linear_leaves: False makes each continuous formula a constant. Splits are still chosen for
             linear ones.
+
+    Example:
+        >>> x, greedy = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> tree = ox.fit(jax.random.key(0), x, np.abs(x), greedy)
+        >>> print(f"{tree([-0.5])[0]:.2f}")
+        0.50
     """
 
     max_size: Float[ArrayLike, ""] | None = None
