@@ -28,12 +28,13 @@ class Batch(NamedTuple):
     rows: Float[Array, "B F+1"]
     target: Float[Array, "A B"]
     share: Float[Array, "B"]
-    legal: Bool[Array, "A B"]
+    legal: Bool[Array, "A B"] | None
 
     @classmethod
     def of(cls, data: Dataset) -> "Batch":
         rows = jnp.column_stack([data.obs, jnp.ones_like(data.weight)])
-        return cls(rows, data.target.T, divide(data.weight, data.weight.sum()), data.allowed.T)
+        legal = None if data.legal is None else data.legal.T
+        return cls(rows, data.target.T, divide(data.weight, data.weight.sum()), legal)
 
 
 @pytree

@@ -63,6 +63,7 @@ class Scores(ChoiceHead):
         return 4 * (jnp.sqrt(before) - jnp.sqrt(after))  # doubled, as a squared error is
 
     def gradients(self, outputs: Outputs, reach: Array, batch: Batch) -> Gradients:
+        assert batch.legal is not None, "a task with masks needs Dataset.legal"
         probabilities = _softmax(outputs, batch.legal[:, None], 0)
         likelihood, pull = self.likelihoods(probabilities, reach, batch)
         return pull * probabilities * (likelihood - batch.target[:, None]), -pull * likelihood
