@@ -14,7 +14,7 @@ from support import FIXTURES, Drift, DriftParams, act, choice_spec, dense_rules,
 
 import orcaid_jax as ox
 from orcaid_jax.core.policy import as_policy
-from orcaid_jax.improvement.contest import enough_episodes
+from orcaid_jax.improvement.candidates import enough_episodes
 from orcaid_jax.improvement.improve import confirmed, rank
 from orcaid_jax.improvement.mirrors import Mirror, mirrored, trimmed
 from orcaid_jax.kernels.statistics import dunnett

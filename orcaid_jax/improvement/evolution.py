@@ -19,7 +19,7 @@ from orcaid_jax.core.pytree import pytree, stack, static, take
 from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.evaluation.episodes import UNPAIRED_TURNS, in_turns
-from orcaid_jax.improvement.contest import confirmed
+from orcaid_jax.improvement.candidates import confirmed
 from orcaid_jax.improvement.perturbation import Perturbation, Scales
 from orcaid_jax.kernels.decimals import tidy
 from orcaid_jax.kernels.moments import divide

@@ -21,8 +21,8 @@ from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import rollout
 from orcaid_jax.evaluation.episodes import check_fit, evaluate
 from orcaid_jax.evaluation.report import Report, gain_interval
-from orcaid_jax.improvement.contest import confirmed, enough_episodes, play
-from orcaid_jax.improvement.mirrors import Head, Mirror, Wishes, mirrored, trimmed
+from orcaid_jax.improvement.candidates import confirmed, enough_episodes, play
+from orcaid_jax.improvement.mirrors import Mirror, MirrorHead, MirrorOptions, mirrored, trimmed
 from orcaid_jax.kernels.statistics import dunnett
 from orcaid_jax.loop.labels import sample_states
 from orcaid_jax.rules.override import Override
@@ -57,6 +57,7 @@ class Improvement:
         policy: The teacher, overridden by the winning rules. None unless their gain was confirmed.
         candidates: All that played, the winner first.
         report: The winner against the teacher on fresh episodes. None if there was no winner.
+        source: The rules that were mirrored.
     """
 
     policy: Override | None
@@ -96,7 +97,7 @@ def improve(
     *,
     which: int | Sequence[int] = 2,
     axes: int | Sequence[str] = 4,
-    head: Head | None = None,
+    head: MirrorHead | None = None,
     actions: Sequence[str] | None = None,
     centre: Mapping[str, float] | None = None,
     candidates: int | None = None,
@@ -109,7 +110,7 @@ def improve(
     Dunnett's test at 5% must show its gain again, on four times as many fresh episodes.
 
     Args:
-        key: Picks all that is random.
+        key: PRNG key.
         env: An environment, or anything that `ox.envs.make` takes.
         rules: The teacher's rules, or anything that `ox.simplify` takes.
         teacher: The policy to improve.
@@ -128,9 +129,9 @@ def improve(
     key, rules = as_key(key), simplify(rules)
     env, actor = wrap(make(env), teacher, players=[rules])
     check_fit(rules, env)
-    which, axes = (np.asarray(wish).tolist() for wish in (which, axes))
-    wishes = Wishes(which, axes, head, actions, centre or {})
-    wishes.check(rules)
+    which, axes = (np.asarray(option).tolist() for option in (which, axes))
+    options = MirrorOptions(which, axes, head, actions, centre or {})
+    options.check(rules)
     effort = min(max(1000 // (env.horizon * env.agents), 1), 4)
     candidates = effort * _CANDIDATES if candidates is None else candidates
     check_count("candidates", candidates, 1, 10_000)
@@ -144,20 +145,20 @@ def improve(
     alone = rollout(keys[1:], env, actor, actor, teacher_share=1.0)
     raise_on(alone.status)
     states = sample_states(keys[0], alone, env.spec)
-    drawn = wishes.draws(rng, rules, _DRAWS * candidates)
+    drawn = options.draws(rng, rules, _DRAWS * candidates)
     images = ((m, mirrored(rules, m).tallied(states.obs, states.weight)) for m in drawn)
-    entrants = dict(itertools.islice((each for each in images if each[1].shares.any()), candidates))
-    if not entrants:
+    firing = dict(itertools.islice((each for each in images if each[1].shares.any()), candidates))
+    if not firing:
         raise OrcaidError(
             "no such mirror fires on the teacher's states; try other rules, axes or centres"
         )
 
     baseline, report = np.asarray(alone.returns, float), progress or ignore_progress
-    gains = play(keys[1:], env, actor, baseline, list(entrants.values()), report)
-    ranked = rank(rng, list(entrants), gains)
+    gains = play(keys[1:], env, actor, baseline, list(firing.values()), report)
+    ranked = rank(rng, list(firing), gains)
     if ranked[0].p_value > _LEVEL:
         return Improvement(None, ranked, None, rules)
-    policy = Override(trimmed(entrants[ranked[0].mirror]), actor, spec=rules.spec)
+    policy = Override(trimmed(firing[ranked[0].mirror]), actor, spec=rules.spec)
     fresh = evaluate(key, env, policy, teacher=teacher, episodes=_CONFIRMING * episodes)
     return Improvement(policy if confirmed(*_sides(fresh)) else None, ranked, fresh, rules)
 

@@ -17,7 +17,7 @@ from orcaid_jax.kernels.decimals import tidy
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.text import listed, number, quoted
 
-Head = Literal["keep", "flip"]
+MirrorHead = Literal["keep", "flip"]
 
 
 class Mirror(NamedTuple):
@@ -35,20 +35,16 @@ class Mirror(NamedTuple):
 
     rules: tuple[int, ...]
     axes: tuple[str, ...]
-    head: Head
+    head: MirrorHead
     actions: tuple[str, ...] = ()
     centre: tuple[tuple[str, float], ...] = ()
 
     def described(self, spec: Spec) -> str:
-        centre = dict(self.centre)
+        """The mirror in words."""
 
         def about(names: Sequence[str]) -> str:
-            return listed(
-                [
-                    quoted(n) + (f" (about {number(centre[n])})" if n in centre else "")
-                    for n in names
-                ]
-            )
+            at = {name: f" (about {number(value)})" for name, value in self.centre}
+            return listed([quoted(name) + at.get(name, "") for name in names])
 
         several = "s" * (len(self.rules) > 1)
         text = f"rule{several} {listed(list(map(str, self.rules)))} mirrored in {about(self.axes)}"
@@ -66,26 +62,16 @@ def mirrored(rules: RuleSet, mirror: Mirror) -> RuleSet:
     """In the shapes of `rules`, so that all mirrors share a program. Other rules never fire."""
     rules, spec = jax.device_get(rules), rules.spec
     signs, shift = _reflection(spec.feature_names, mirror.axes, mirror)
-    weights, gains, offsets = (
-        rules.weights * signs,
-        np.asarray(rules.gains),
-        np.asarray(rules.offsets),
-    )
+    weights, gains, offsets = rules.weights * signs, np.array(rules.gains), np.array(rules.offsets)
     if mirror.head == "flip":
         gains, offsets = gains * signs, offsets + gains @ shift
     if spec.discrete:
-        places, order = (
-            list(map(spec.action_names.index, mirror.actions)),
-            np.arange(gains.shape[1]),
-        )
+        places, order = [*map(spec.action_names.index, mirror.actions)], np.arange(gains.shape[1])
         order[places[::2]], order[places[1::2]] = places[1::2], places[::2]
         # A mask's flags trade places with their actions.
         columns = np.append(np.arange(spec.observed), spec.observed + order)[: len(signs)]
-        weights, gains, offsets = (
-            weights[:, columns],
-            gains[:, order][..., columns],
-            offsets[:, order],
-        )
+        weights, gains = weights[:, columns], gains[:, order][..., columns]
+        offsets = offsets[:, order]
     else:
         turn, lift = _reflection(spec.action_names, mirror.actions, mirror)
         gains, offsets = gains * turn[:, None], offsets * turn + lift
@@ -119,20 +105,20 @@ def trimmed(rules: RuleSet) -> RuleSet:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class MirrorOptions:
     """What the user fixed of a mirror. A count is the most to draw."""
 
     rules: int | Sequence[int]
     axes: int | Sequence[str]
-    head: Head | None
+    head: MirrorHead | None
     actions: Sequence[str] | None
     centre: Mapping[str, float]
 
     def check(self, rules: RuleSet) -> None:
         spec = rules.spec
-        for name, wish in ("which", self.rules), ("axes", self.axes):
-            if not isinstance(wish, int | Sequence):
-                raise OrcaidError(f"{name} must be a list, or the most to draw, not {wish!r}")
+        for name, option in ("which", self.rules), ("axes", self.axes):
+            if not isinstance(option, int | Sequence):
+                raise OrcaidError(f"{name} must be a list, or the most to draw, not {option!r}")
         if not isinstance(self.centre, Mapping):
             raise OrcaidError(f"centre must map names to values, not {self.centre!r}")
         if isinstance(self.rules, int):
@@ -172,7 +158,7 @@ class Wishes:
     def _draw(self, rng: np.random.Generator, rules: RuleSet) -> Mirror:
         spec = rules.spec
         chosen = _some(rng, range(1, len(rules) + 1), self.rules)
-        head: Head = self.head or ("flip" if self.actions or rng.random() < 0.5 else "keep")
+        head: MirrorHead = self.head or ("flip" if self.actions or rng.random() < 0.5 else "keep")
         conditions = rules.clauses[np.isin(rules.rule_of_clause + 1, chosen)].any(axis=0)
         used = rules.weights[conditions].any(axis=0)
         if head == "flip":
@@ -194,12 +180,12 @@ class Wishes:
         return Mirror(chosen, axes, head, actions, centre)
 
 
-def _some(rng: np.random.Generator, options: Sequence, wish: int | Sequence) -> tuple:
-    """Those that are wished for, or from one up to that many at random. In order."""
-    if not isinstance(wish, int):
-        return tuple(option for option in options if option in wish)
-    count = rng.integers(min(wish, len(options)) or 1) + 1
-    return tuple(options[place] for place in np.sort(rng.permutation(len(options))[:count]))
+def _some(rng: np.random.Generator, pool: Sequence, option: int | Sequence) -> tuple:
+    """Those that are listed, or from one up to that many at random. In order."""
+    if not isinstance(option, int):
+        return tuple(each for each in pool if each in option)
+    count = rng.integers(min(option, len(pool)) or 1) + 1
+    return tuple(pool[place] for place in np.sort(rng.permutation(len(pool))[:count]))
 
 
 def _check_names(kind: str, given: Sequence[str], known: Sequence[str]) -> None:
