@@ -56,7 +56,7 @@ def explore(
         env: An environment, or anything that `ox.envs.make` takes, in which to record episodes.
         teacher: Its actions are shown beside those of the rules, and it plays episodes too.
         episodes: How many each of them plays.
-        key: Picks their start states. By default `jax.random.key(0)`.
+        key: PRNG key, for their start states. By default `jax.random.key(0)`.
     """
     rules = simplify(rules)
     if path is not None:

@@ -56,7 +56,7 @@ def record(
             if other is not None:
                 values = np.asarray(act_on_rows(other, obs, alive))
                 raise_on(Status.TEACHER * (not np.isfinite(values).all()))
-                its = env.spec.action(np, values, obs)[alive]
+                its = env.spec.head.action(np, values, obs)[alive]
             title = f"{player}, start {number + 1}: return {played.returns[number]:.5g}"
             recordings.append(Recording(title, obs[alive], its))
     return recordings

@@ -65,7 +65,9 @@ def serve(
         obs = poser.observe(values)
         answer = {"state": as_printed(obs).tolist(), "picture": _data_url(poser.picture())}
         if actor is not None:
-            answer["teacher"] = env.spec.action(np, np.asarray(actor.values(obs)), obs).tolist()
+            answer["teacher"] = env.spec.head.action(
+                np, np.asarray(actor.values(obs)), obs
+            ).tolist()
         return answer
 
     pose([control.value for control in poser.controls])  # so that a failure to draw comes first

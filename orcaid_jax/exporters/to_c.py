@@ -6,9 +6,10 @@ from typing import SupportsFloat
 
 import numpy as np
 
+from orcaid_jax.core.heads import Choice, Continuous
 from orcaid_jax.core.spec import Spec, shortest_decimal
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.text import condition_name, expression, heads, quoted
+from orcaid_jax.rules.text import condition_name, expression, formula_rows, quoted
 
 # The user's names appear only in // comments. A name holds no line break, and one that ends in a
 # backslash or a trigraph is quoted, so no comment runs on into the next line.
@@ -59,7 +60,13 @@ int orcaid_act(const float obs[ORCAID_FEATURES], int *action)"""
 
 def as_c(rules: RuleSet) -> str:
     spec = rules.spec
-    declaration, label = (_CHOOSING, "action {}") if spec.discrete else (_CLIPPING, "action[{}]")
+    # The function's declaration and body, an action's label, and whether formulas of 0 are written.
+    declaration, acting, label, zeros = spec.head.pick(
+        {
+            Continuous: (_CLIPPING, _clip, "action[{}]", True),
+            Choice: (_CHOOSING, _choose, "action {}", False),
+        }
+    )
     comment = [
         *(f"obs[{i}]: {quoted(name)}" for i, name in enumerate(spec.feature_names)),
         *(f"{label.format(i)}: {quoted(name)}" for i, name in enumerate(spec.action_names)),
@@ -69,14 +76,14 @@ def as_c(rules: RuleSet) -> str:
         comment="\n".join(f"// {line}".rstrip() for line in comment),
         features=len(spec.features),
         actions=len(spec.actions),
-        rules="\n".join(f"    {line}" for line in _rules(rules)),
+        rules="\n".join(f"    {line}" for line in _rules(rules, zeros)),
         declaration=declaration,
         signature=declaration.splitlines()[-1],
-        acting="\n".join(f"    {line}" for line in (_choose if spec.discrete else _clip)(spec)),
+        acting="\n".join(f"    {line}" for line in acting(spec)),
     )
 
 
-def _rules(rules: RuleSet) -> Iterator[str]:
+def _rules(rules: RuleSet, zeros: bool) -> Iterator[str]:
     names = [f"x[{i}]" for i in range(len(rules.spec.features))]
     weights = np.asarray(rules.weights)
     for c in np.flatnonzero(rules.clauses.any(axis=0)).tolist():  # -Wall objects to unused ones
@@ -88,9 +95,9 @@ def _rules(rules: RuleSet) -> Iterator[str]:
             for clause in rules.literals(rule)
         ]
         yield f"if ({' || '.join(f'({c})' if len(clauses) > 1 else c for c in clauses)}) {{"
-        for action, head in enumerate(heads(rules, rule)):
-            if head.any() or not rules.spec.discrete:
-                yield f"    a[{action}] = {expression(head, [*names, ''], _float)};"
+        for action, row in enumerate(formula_rows(rules, rule)):
+            if row.any() or zeros:
+                yield f"    a[{action}] = {expression(row, [*names, ''], _float)};"
         yield from (f"    return {rule + 1};", "}")
 
 

@@ -4,19 +4,8 @@ import re
 import unicodedata
 from typing import SupportsFloat
 
+from orcaid_jax.rules import text
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.text import (
-    BY_SCORE,
-    condition_name,
-    conjunction,
-    expression,
-    formulas,
-    notes,
-    number,
-    quoted,
-    sole_action,
-    title,
-)
 
 _DOCUMENT = r"""\documentclass{article}
 \begin{document}
@@ -45,38 +34,33 @@ _ACCENTS = {
 
 
 def as_latex(rules: RuleSet) -> str:
-    features = [_name(name) for name in rules.spec.feature_names]
+    features = [_typed(text.quoted(name)) for name in rules.spec.feature_names]
     parts = [r"\subsection*{Conditions}"] * bool(len(rules.thresholds))
-    for c, weights in enumerate(rules.weights):
-        total, limit = (
-            expression(weights, features, _number, r" \cdot "),
-            _number(rules.thresholds[c]),
-        )
-        parts.append(rf"\textbf{{{condition_name(c)}:}} ${total} \le {limit}$")
+    for c, (weights, limit) in enumerate(zip(rules.weights, rules.thresholds, strict=True)):
+        total = text.expression(weights, features, _number, r" \cdot ")
+        parts.append(rf"\textbf{{{text.condition_name(c)}:}} ${total} \le {_number(limit)}$")
     for rule, share in enumerate(rules.shares):
-        clauses = [conjunction(clause) for clause in rules.literals(rule)]
-        heading = title(rule, share).replace("%", r"\%")
+        clauses = [text.conjunction(clause) for clause in rules.literals(rule)]
+        heading = text.title(rule, share).replace("%", r"\%")
         when = f"If {', or '.join(clauses)}, then" if all(clauses) else "Always"
-        parts.append(rf"\subsection*{{{heading}}}")
-        if action := sole_action(rules, rule):
-            parts.append(f"{when} {_name(action)}")
-            continue
-        parts.append(f"{when} {BY_SCORE}" if rules.spec.discrete else when)
-        for name, head in formulas(rules, rule).items():
-            formula = expression(head, [*features, ""], _number, r" \cdot ")
-            parts.append(rf"\quad ${_name(name)} = {formula}$")
+        words, formulas = text.then(rules, rule)
+        parts += [rf"\subsection*{{{heading}}}"]
+        parts += [f"{when} {words if formulas else _typed(words)}".rstrip()]
+        for action, row in formulas.items():
+            formula = text.expression(row, [*features, ""], _number, r" \cdot ")
+            parts.append(rf"\quad ${_typed(action)} = {formula}$")
     parts.append(r"\subsection*{Actions}")
-    for note, names in notes(rules).items():
-        parts.append(f"{note} {', '.join(map(_name, names))}")
+    for note, names in text.notes(rules).items():
+        parts.append(f"{note} {', '.join(_typed(text.quoted(name)) for name in names)}")
     return _DOCUMENT % "\n\n".join(parts)
 
 
 def _number(value: SupportsFloat) -> str:
-    return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", number(value))
+    return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text.number(value))
 
 
-def _name(name: str) -> str:
-    letters = re.findall(".[\u0300-\u036f]*", unicodedata.normalize("NFD", quoted(name)))
+def _typed(name: str) -> str:
+    letters = re.findall(".[\u0300-\u036f]*", unicodedata.normalize("NFD", name))
     return rf"\mbox{{\ttfamily {''.join(map(_letter, letters))}}}"
 
 

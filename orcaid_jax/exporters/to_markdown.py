@@ -1,42 +1,30 @@
 """Rules as a Markdown page."""
 
+from orcaid_jax.rules import text
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.text import (
-    BY_SCORE,
-    condition_name,
-    conjunction,
-    consequences,
-    fence_for,
-    inequality,
-    notes,
-    quoted,
-    sole_action,
-    title,
-)
 
 
 def as_markdown(rules: RuleSet) -> str:
-    lines = ["# Rules", ""]
-    if len(rules.thresholds):
-        lines += ["## Conditions", ""]
-        for c in range(len(rules.thresholds)):
-            lines.append(f"- **{condition_name(c)}**: {_code(inequality(rules, c))}")
-        lines.append("")
+    features = [*map(text.quoted, rules.spec.feature_names), ""]
+    conditions = [
+        f"- **{text.condition_name(c)}**: {_code(text.inequality(rules, c))}"
+        for c in range(len(rules.thresholds))
+    ]
+    parts = ["# Rules", *["## Conditions", "\n".join(conditions)] * bool(conditions)]
     for rule, share in enumerate(rules.shares):
-        clauses = [conjunction(clause) for clause in rules.literals(rule)]
+        clauses = [text.conjunction(clause) for clause in rules.literals(rule)]
         when = f"If {', or '.join(f'**{c}**' for c in clauses)}, then" if all(clauses) else "Always"
-        lines += [f"## {title(rule, share)}", ""]
-        if action := sole_action(rules, rule):
-            lines += [f"{when} {_code(quoted(action))}", ""]
-            continue
-        lines += [f"{when} {BY_SCORE}" if rules.spec.discrete else when, ""]
-        lines += [f"- {_code(line)}" for line in consequences(rules, rule) if line != BY_SCORE]
-        lines.append("")
-    lines += ["## Actions", ""]
-    for note, names in notes(rules).items():
-        lines.append(f"- {note} {', '.join(_code(quoted(name)) for name in names)}".rstrip())
-    return "\n".join([*lines, ""])
+        words, formulas = text.then(rules, rule)
+        lines = (f"{action} = {text.expression(row, features)}" for action, row in formulas.items())
+        parts += [f"## {text.title(rule, share)}"]
+        parts += [f"{when} {words if formulas else _code(words)}".rstrip()]
+        parts += ["\n".join(f"- {_code(line)}" for line in lines)] * bool(formulas)
+    notes = (
+        f"- {note} {', '.join(_code(text.quoted(name)) for name in names)}".rstrip()
+        for note, names in text.notes(rules).items()
+    )
+    return "\n\n".join([*parts, "## Actions", "\n".join(notes)]) + "\n"
 
 
-def _code(text: str) -> str:
-    return f"{fence_for(text)}{text}{fence_for(text)}"
+def _code(line: str) -> str:
+    return f"{text.fence_for(line)}{line}{text.fence_for(line)}"

@@ -1,11 +1,13 @@
 """Rules as an ONNX model, in standard operators alone."""
 
 import json
+from typing import Any
 
 import numpy as np
 
 from orcaid_jax.core.files import optional_import
-from orcaid_jax.core.heads import NO_ACTION
+from orcaid_jax.core.heads import NO_ACTION, Choice, Continuous
+from orcaid_jax.core.spec import Spec
 from orcaid_jax.rules.ruleset import RuleSet
 
 _GRAPH = """
@@ -56,33 +58,45 @@ _CHOOSING = """
     acts = Cast<to = 9>(rule)
     action = Where(acts, best, no_action)
 """
+_INDICES = {"rule_of_clause", "last_axis", "flag_places", "no_action"}
 
 
 def as_onnx(rules: RuleSet) -> bytes:
     onnx, spec = optional_import("onnx", "onnx"), rules.spec
-    graph = _GRAPH.format(
-        features=len(spec.features),
-        action_type="int64[batch]" if spec.discrete else f"float[batch, {len(spec.actions)}]",
-        acting=_CHOOSING if spec.discrete else _CLIPPING,
-    )
+    action_type, acting, own = spec.head.pick({Continuous: _clipping, Choice: _choosing})(spec)
+    graph = _GRAPH.format(features=len(spec.features), action_type=action_type, acting=acting)
+    constants = _constants(rules) | own
     model = onnx.parser.parse_model(graph)
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(array, name) for name, array in _constants(rules).items()
-    )
+    for name in sorted(constants, key=_INDICES.__contains__):
+        array = np.asarray(constants[name], np.int64 if name in _INDICES else np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     model.doc_string = str(rules)
     names = {"features": spec.feature_names, "actions": spec.action_names}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in names.items()})
     return model.SerializeToString()
 
 
-def _constants(rules: RuleSet) -> dict[str, np.ndarray]:
+def _clipping(spec: Spec) -> tuple[str, str, dict[str, Any]]:
+    low, high = spec.action_bounds
+    return f"float[batch, {len(spec.actions)}]", _CLIPPING, {"low": low, "high": high}
+
+
+def _choosing(spec: Spec) -> tuple[str, str, dict[str, Any]]:
+    # Without a mask, any feature serves as the flag, since all finite values pass.
+    places = spec.observed + np.arange(len(spec.actions))
+    least, places = (0.5, places) if spec.masked else (-np.inf, 0 * places)
+    constants = {"least_flag": least, "minus_infinity": -np.inf, "flag_places": places}
+    return "int64[batch]", _CHOOSING, constants | {"no_action": NO_ACTION}
+
+
+def _constants(rules: RuleSet) -> dict[str, Any]:
     """Rule 0 gives NaN, and owns a last clause that always holds.
 
     One more condition, which no clause uses, keeps the arrays of a lone rule from being empty.
     """
     order = np.argsort(rules.rule_of_clause, kind="stable")
     clauses = np.pad(rules.clauses[order], (0, 1))
-    numbers = {
+    return {
         "weights": np.pad(rules.weights, ((0, 1), (0, 0))).T,
         "thresholds": np.append(rules.thresholds, 0),
         "clauses": clauses.T,
@@ -92,15 +106,6 @@ def _constants(rules: RuleSet) -> dict[str, np.ndarray]:
         "one": 1,
         "minus_one": -1,
         "infinity": np.inf,
-    }
-    indices = {"rule_of_clause": np.append(rules.rule_of_clause[order] + 1, 0), "last_axis": [2]}
-    if (spec := rules.spec).discrete:
-        # Without a mask, any feature serves as the flag, since all finite values pass.
-        numbers |= {"least_flag": 0.5 if spec.masked else -np.inf, "minus_infinity": -np.inf}
-        places = (spec.observed + np.arange(len(spec.actions))) * spec.masked
-        indices |= {"flag_places": places, "no_action": NO_ACTION}
-    else:
-        numbers |= dict(zip(("low", "high"), spec.action_bounds, strict=True))
-    return {name: np.asarray(value, np.float32) for name, value in numbers.items()} | {
-        name: np.asarray(value, np.int64) for name, value in indices.items()
+        "rule_of_clause": np.append(rules.rule_of_clause[order] + 1, 0),
+        "last_axis": [2],
     }

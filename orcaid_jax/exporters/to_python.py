@@ -2,8 +2,9 @@
 
 import math
 
+from orcaid_jax.core.heads import Choice, Continuous
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.text import condition_name, conjunction, expression, heads, number
+from orcaid_jax.rules.text import condition_name, conjunction, expression, formula_rows, number
 
 # The user's names appear only as string literals and in comments, and hold no line break.
 _MODULE = '''\
@@ -77,10 +78,10 @@ def as_python(rules: RuleSet) -> str:
     ]
     for rule in range(len(rules)):
         test = " or ".join(f"({conjunction(clause) or True})" for clause in rules.literals(rule))
-        formulas = [f"        {expression(head, [*names, ''])}," for head in heads(rules, rule)]
-        body += [f"if {test}:", f"    return {rule + 1}, [", *formulas, "    ]"]
+        rows = [f"        {expression(row, [*names, ''])}," for row in formula_rows(rules, rule)]
+        body += [f"if {test}:", f"    return {rule + 1}, [", *rows, "    ]"]
     low, high = (", ".join(map(_bound, side)) for side in rules.spec.action_bounds)
-    acting = _CHOOSING if rules.spec.discrete else _CLIPPING
+    acting = rules.spec.head.pick({Continuous: _CLIPPING, Choice: _CHOOSING})
     return _MODULE.format(
         text="\n".join(f"# {line}".rstrip() for line in str(rules).splitlines()),
         features=list(rules.spec.feature_names),

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from orcaid_jax.core.heads import Choice
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.observations import as_batch, over_rows
 from orcaid_jax.core.pytree import pytree, static
@@ -68,7 +69,7 @@ class Rules(Policy):
     def names_action(self) -> Bool[Array, "R"]:
         """Which rules [R] are one discrete action: they score it 1, and the others 0."""
         one_hot = (self.offsets.max(axis=1) == 1) & ((self.offsets != 0).sum(axis=1) == 1)
-        return one_hot & ~self.gains.any(axis=(1, 2)) & self.spec.discrete
+        return one_hot & ~self.gains.any(axis=(1, 2)) & isinstance(self.spec.head, Choice)
 
     def literals(self, rule: int) -> list[list[tuple[int, bool]]]:
         """Each of a rule's clauses, as pairs of a condition and whether it must hold."""

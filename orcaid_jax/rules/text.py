@@ -5,16 +5,16 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from orcaid_jax.core.heads import NO_ACTION
+from orcaid_jax.core.heads import NO_ACTION, Choice, Continuous, MaskedChoice
 from orcaid_jax.core.spec import Spec, shortest_decimal
 from orcaid_jax.rules.base import Rules
 
-BY_SCORE = "choose by score:"
 _LINE_WIDTH = 100
 
 
@@ -25,21 +25,16 @@ def as_text(rules: Rules) -> str:
     if len(rules.thresholds):
         labels = [f"  {condition_name(c)}:" for c in range(len(rules.thresholds))]
         ends = [f"<= {number(threshold)}" for threshold in rules.thresholds]
-        lines += ["Conditions", *_table(labels, np.asarray(rules.weights), features, ends), ""]
+        lines += ["Conditions", *_table(labels, rules.weights, features, ends), ""]
     for rule, share in enumerate(rules.shares):
-        lines.append(title(rule, share))
-        lines += [f"  {premise}" for premise in premises(rules, rule)]
-        if action := sole_action(rules, rule):
-            lines += [f"  then {quoted(action)}", ""]
-            continue
-        shown = {quoted(name): head for name, head in formulas(rules, rule).items()}
-        labels = [f"       {name:<{max(map(len, shown))}} =" for name in shown]
-        if rules.spec.discrete:
-            lines.append(f"  then {BY_SCORE}")
-        else:
-            labels[0] = "  then" + labels[0][6:]
-        table = _table(labels, np.array([*shown.values()]), [*features, ""], [""] * len(shown))
-        lines += [*table, ""]
+        words, formulas = then(rules, rule)
+        lines += [title(rule, share), *(f"  {premise}" for premise in premises(rules, rule))]
+        lines += [f"  then {words}"] * bool(words)
+        if formulas:
+            width, leads = max(map(len, formulas)), ["" if words else "then", *[""] * len(formulas)]
+            labels = [f"{a:>6} {name:<{width}} =" for a, name in zip(leads, formulas, strict=False)]
+            lines += _table(labels, [*formulas.values()], [*features, ""], [""] * len(formulas))
+        lines.append("")
     return "\n".join([*lines, *footnotes(rules)])
 
 
@@ -57,13 +52,9 @@ def premises(rules: Rules, rule: int) -> list[str]:
 
 def consequences(rules: Rules, rule: int) -> list[str]:
     """A rule's one action or its formulas, each on one line."""
-    if action := sole_action(rules, rule):
-        return [quoted(action)]
-    names = [*map(quoted, rules.spec.feature_names), ""]
-    lines = [
-        f"{quoted(a)} = {expression(head, names)}" for a, head in formulas(rules, rule).items()
-    ]
-    return [BY_SCORE] * rules.spec.discrete + lines
+    (words, formulas), names = then(rules, rule), [*map(quoted, rules.spec.feature_names), ""]
+    lines = [f"{action} = {expression(row, names)}" for action, row in formulas.items()]
+    return [words] * bool(words) + lines
 
 
 def footnotes(rules: Rules) -> list[str]:
@@ -98,11 +89,7 @@ def assignments(names: Sequence[str], values: Any) -> str:
 
 def decision(spec: Spec, action: np.ndarray) -> str:
     """What a policy returned, in words."""
-    if np.isnan(action).any() or (spec.discrete and action == NO_ACTION):
-        return "no action"
-    if spec.discrete:
-        return f"action = {quoted(spec.action_names[int(action)])}"
-    return assignments(spec.action_names, action)
+    return spec.head.pick(_WORDING).decision(spec, action) or "no action"
 
 
 def expression(
@@ -114,21 +101,18 @@ def expression(
     return " ".join(filter(None, _cells(coefficients, names, spell, times)))
 
 
-def heads(rules: Rules, rule: int) -> np.ndarray:
+def formula_rows(rules: Rules, rule: int) -> Float[np.ndarray, "A F+1"]:
     """For each action, its coefficients and then its offset."""
     return np.column_stack([rules.gains[rule], rules.offsets[rule]])
 
 
-def formulas(rules: Rules, rule: int) -> dict[str, np.ndarray]:
-    """The heads to show, by action. Scores of 0 are left out, unless all are."""
-    named = dict(zip(rules.spec.action_names, heads(rules, rule), strict=True))
-    return {
-        name: head for name, head in named.items() if rules.spec.discrete and head.any()
-    } or named
-
-
-def sole_action(rules: Rules, rule: int) -> str | None:
-    return next(iter(formulas(rules, rule))) if rules.names_action[rule] else None
+def then(
+    rules: Rules, rule: int, spell: Callable[[str], str] | None = None
+) -> tuple[str, dict[str, Float[np.ndarray, "F+1"]]]:
+    """A rule's one action or the words before its formulas, and those formulas by action."""
+    names = map(spell or quoted, rules.spec.action_names)
+    formulas = dict(zip(names, formula_rows(rules, rule), strict=True))
+    return rules.spec.head.pick(_WORDING).then(rules, rule, formulas)
 
 
 def title(rule: int, share: float) -> str:
@@ -166,7 +150,7 @@ def _cells(
     return cells if any(cells) else [*cells[:-1], spell(0)]
 
 
-def _table(labels: list[str], rows: np.ndarray, names: list[str], ends: list[str]) -> list[str]:
+def _table(labels: list[str], rows: Any, names: list[str], ends: list[str]) -> list[str]:
     """Formulas with each feature in a column of its own, or wrapped if that is too wide."""
     pad = max(map(len, labels))
     cells = [_cells(row, names) for row in rows]
@@ -191,21 +175,56 @@ def _table(labels: list[str], rows: np.ndarray, names: list[str], ends: list[str
 
 def notes(rules: Rules) -> dict[str, list[str]]:
     """What holds for all rules: each sentence, with the names of the actions that end it."""
-    names: dict[str, list[str]] = {}
-    if rules.defers:
-        names["Where no rule fires, the teacher acts."] = []
-    if rules.spec.discrete:
-        if not np.all(rules.names_action):
-            names[
-                "The highest score wins, and the first among equals. Scores not shown are 0."
-            ] = []
-        if rules.spec.masked:
-            names["Only legal actions count."] = []
-        if rules.spec.masked and np.any(rules.names_action):
-            names["Where a rule's one action is not legal, the first legal one is taken."] = []
-        return names | {"Actions, numbered from 0:": list(rules.spec.action_names)}
-    for action in rules.spec.actions:
-        free = (action.low, action.high) == (-math.inf, math.inf)
-        how = "Not clipped" if free else f"Clipped to [{number(action.low)}, {number(action.high)}]"
-        names.setdefault(f"{how}:", []).append(action.name)
-    return names
+    sentences = ["Where no rule fires, the teacher acts."] * rules.defers
+    return {sentence: [] for sentence in sentences} | rules.spec.head.pick(_WORDING).notes(rules)
+
+
+class _Numbers:
+    """The wording for continuous actions."""
+
+    def then(self, rules: Rules, rule: int, formulas: dict) -> tuple[str, dict]:
+        return "", formulas
+
+    def decision(self, spec: Spec, action: np.ndarray) -> str:
+        return "" if np.isnan(action).any() else assignments(spec.action_names, action)
+
+    def notes(self, rules: Rules) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for action in rules.spec.actions:
+            clip = f"Clipped to [{number(action.low)}, {number(action.high)}]:"
+            free = (action.low, action.high) == (-math.inf, math.inf)
+            names.setdefault("Not clipped:" if free else clip, []).append(action.name)
+        return names
+
+
+class _Choices(NamedTuple):
+    """The wording for discrete actions."""
+
+    masked: bool
+
+    def then(self, rules: Rules, rule: int, formulas: dict) -> tuple[str, dict]:
+        shown = {name: row for name, row in formulas.items() if row.any()} or formulas
+        return (next(iter(shown)), {}) if rules.names_action[rule] else ("choose by score:", shown)
+
+    def decision(self, spec: Spec, action: np.ndarray) -> str:
+        return "" if action == NO_ACTION else f"action = {quoted(spec.action_names[int(action)])}"
+
+    def notes(self, rules: Rules) -> dict[str, list[str]]:
+        applies = {
+            "The highest score wins, and the first among equals. Scores not shown are 0.": (
+                not np.all(rules.names_action)
+            ),
+            "Only legal actions count.": self.masked,
+            "Where a rule's one action is not legal, the first legal one is taken.": (
+                self.masked and np.any(rules.names_action)
+            ),
+        }
+        names = {"Actions, numbered from 0:": list(rules.spec.action_names)}
+        return {sentence: [] for sentence in applies if applies[sentence]} | names
+
+
+_WORDING: dict[type, _Numbers | _Choices] = {
+    Continuous: _Numbers(),
+    Choice: _Choices(masked=False),
+    MaskedChoice: _Choices(masked=True),
+}

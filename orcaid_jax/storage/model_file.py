@@ -41,37 +41,29 @@ class _File(Document):
 def as_json(model: Neighbours | Margins) -> str:
     model = jax.device_get(model)
     if isinstance(model, Margins):
-        kind, parts = (
-            "svm",
-            {name: as_printed(getattr(model, name)).tolist() for name in _Svm.model_fields},
-        )
+        kind, parts, arrays = "svm", {}, {name: getattr(model, name) for name in _Svm.model_fields}
     else:
-        real = model.weights > 0
+        kind, parts, real = "knn", {"k": model.k}, model.weights > 0
         arrays = {"centre": model.centre, "scale": model.scale, "states": model.states.T[real]}
         arrays |= {"targets": model.targets[real], "weights": model.weights[real]}
-        kind, parts = (
-            "knn",
-            {"k": model.k} | {name: as_printed(x).tolist() for name, x in arrays.items()},
-        )
+    parts |= {name: as_printed(x).tolist() for name, x in arrays.items()}
     document = {"format": FORMAT, "version": VERSION} | described(model.spec) | {kind: parts}
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")) + "\n"
 
 
 def from_document(document: dict[str, Any]) -> Neighbours | Margins:
     file = _File.model_validate(document)
-    spec, fine = file.spec, jnp.int32(0)
+    spec = file.spec
     features, actions = len(spec.features), len(spec.actions)
     if file.svm and not file.knn:
         shapes = {"weights": (actions, features), "offsets": (actions,), "centre": (features,)}
-        return Margins(*_arrays(file.svm, "svm", shapes), spec=spec, status=fine)
+        return Margins(*_arrays(file.svm, "svm", shapes), spec=spec)
     if file.knn and not file.svm:
         rows = len(file.knn.weights)
         shapes = {"states": (rows, features), "targets": (rows, actions), "weights": (rows,)}
         shapes |= {"centre": (features,), "scale": (features,)}
         states, targets, weights, centre, scale = _arrays(file.knn, "knn", shapes)
-        return Neighbours(
-            states.T, targets, weights, centre, scale, file.knn.k, spec=spec, status=fine
-        )
+        return Neighbours(states.T, targets, weights, centre, scale, file.knn.k, spec=spec)
     raise OrcaidError('it must have either "knn" or "svm"')
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from pydantic import Discriminator, Field, Tag
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.heads import Choice, Continuous
 from orcaid_jax.core.spec import Spec, shortest_decimal
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.text import condition_name, formulas, literal, sole_action
+from orcaid_jax.rules.text import condition_name, literal, then
 from orcaid_jax.storage.documents import Document, Number, Part, dense, described, place
 
 FORMAT, VERSION = "orcaid-rules", 3
@@ -55,21 +56,22 @@ def as_json(rules: RuleSet) -> str:
         return {name: shortest_decimal(weight) for name, weight in pairs if weight}
 
     def rule(r: int) -> _Rule:
+        action, formulas = then(rules, r, str)
         heads = {
-            name: _Head(weights=terms(head[:-1]), offset=shortest_decimal(head[-1]))
-            for name, head in formulas(rules, r).items()
+            name: _Head(weights=terms(row[:-1]), offset=shortest_decimal(row[-1]))
+            for name, row in formulas.items()
         }
         return _Rule(
             share=None if math.isnan(share := float(rules.shares[r])) else shortest_decimal(share),
             when=[[literal(*pair) for pair in clause] for clause in rules.literals(r)],
-            then=sole_action(rules, r) or heads,
+            then=heads or action,
         )
 
     planes = zip(np.asarray(rules.weights), np.asarray(rules.thresholds), strict=True)
     file = _File(
         format=FORMAT,
         # The earliest version that can hold them.
-        version=3 if rules.defers else 2 if rules.spec.discrete else 1,
+        version=3 if rules.defers else rules.spec.head.pick({Continuous: 1, Choice: 2}),
         **described(rules.spec),
         conditions={
             condition_name(c): _Condition(weights=terms(weights), at_most=shortest_decimal(limit))
@@ -123,9 +125,8 @@ def from_document(document: dict[str, Any]) -> RuleSet:
 
 def _heads(rule: _Rule, spec: Spec, at: str) -> dict[str, _Head]:
     """Every action's head, by its place in the file."""
-    if not spec.discrete and (
-        isinstance(rule.then, str) or set(rule.then) != set(spec.action_names)
-    ):
+    complete = isinstance(rule.then, dict) and set(rule.then) == set(spec.action_names)
+    if not (complete or spec.discrete):
         raise OrcaidError(f"at {at}: expected the actions {list(spec.action_names)}")
     if not rule.then:
         raise OrcaidError(f"at {at}: name an action, or give scores")

@@ -1,6 +1,6 @@
 """Proof or counterexample, for a claim about the action in a region."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.heads import NO_ACTION
+from orcaid_jax.core.heads import NO_ACTION, Choice, Continuous
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.text import assignments, decision
 from orcaid_jax.verify.coverage import Coverage
-from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry, Side
+from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry, Parts, Side
 from orcaid_jax.verify.margins import Margin, margins
 from orcaid_jax.verify.region import Region
 from orcaid_jax.verify.replay import Played, Shows, example
@@ -57,7 +57,7 @@ class Verdict:
 
 
 class _Claim(NamedTuple):
-    breaches: Callable[[Geometry, Cell], Iterator[Region]]  # parts, some empty, where it may fail
+    breaches: Parts
     breaks: Shows
 
     def suspects(self, geometry: Geometry, region: Region) -> Iterator[Cell]:
@@ -144,7 +144,7 @@ def _is_proved(scope: Scope, margin: Margin) -> bool:
 
 
 def _parsed(geometry: Geometry, claim: str) -> _Claim:
-    return (_on_choices if geometry.spec.discrete else _on_bounds)(geometry, claim)
+    return geometry.spec.head.pick({Continuous: _on_bounds, Choice: _on_choices})(geometry, claim)
 
 
 def _on_bounds(geometry: Geometry, claim: str) -> _Claim:
@@ -179,7 +179,7 @@ def _on_choices(geometry: Geometry, claim: str) -> _Claim:
             yield from geometry.choosing(cell, action)
 
     def breaks(played: Played) -> np.ndarray:
-        has_choice = (played.actions != NO_ACTION) | spec.legal(played.states).any(axis=-1)
+        has_choice = (played.actions != NO_ACTION) | spec.head.legal(played.states).any(axis=-1)
         return has_choice & ~np.isin(played.actions, list(allowed))
 
     return _Claim(breaches, breaks)

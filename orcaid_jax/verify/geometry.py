@@ -3,7 +3,7 @@
 import copy
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -34,6 +34,10 @@ class Cell(NamedTuple):
     rule: int | None
 
 
+# Parts of a cell, some empty, that cover where something may happen.
+Parts = Callable[["Geometry", Cell], Iterable[Region]]
+
+
 class Geometry:
     def __init__(self, rules: Run | Policy, timeout: float) -> None:
         self.rules: RuleSet = simplify(rules)
@@ -61,11 +65,11 @@ class Geometry:
         exact.arithmetic = Exact(*self.arithmetic)
         return exact
 
-    def hasty(self) -> "Geometry":
+    def capped(self) -> "Geometry":
         """For a region so wide that rounding may let conditions combine in a great many ways."""
-        hasty = copy.copy(self)
-        hasty.most_cells = _CELLS_PER_CLAUSE * len(self.clauses)
-        return hasty
+        capped = copy.copy(self)
+        capped.most_cells = _CELLS_PER_CLAUSE * len(self.clauses)
+        return capped
 
     def side(self, given: Side, name: str) -> Float[np.ndarray, "F"]:
         """One number for each feature, as float32 sees it."""
@@ -98,12 +102,12 @@ class Geometry:
                 continue
             met = region
             certain = next((rule for clause, rule in clauses if not clause), None)
-            rivals = [(c, rule) for c, rule in clauses if certain is None or rule < certain]
-            if not rivals:
+            earlier = [(c, rule) for c, rule in clauses if certain is None or rule < certain]
+            if not earlier:
                 # Past the limit, nothing is ruled out, not even a gap.
                 yield Cell(region, certain if (count := count + 1) <= self.most_cells else None)
                 continue
-            uses = Counter(condition for clause, _ in rivals for condition, _ in clause)
+            uses = Counter(condition for clause, _ in earlier for condition, _ in clause)
             condition = max(sorted(uses), key=uses.__getitem__)
             if halves := self._by_flag(region, condition):
                 waiting += [(half, clauses) for half in halves]
@@ -139,22 +143,20 @@ class Geometry:
 
     def choosing(self, cell: Cell, action: int) -> Iterator[Region]:
         """Parts that cover where a discrete action may be taken. None is empty."""
-        scores, flag = self.heads[cell.rule], self.spec.observed
-        start = cell.region.pinned(flag + action, 1) if self.spec.masked else cell.region
+        scores, flag, masked = self.heads[cell.rule], self.spec.observed, self.spec.masked
+        start = cell.region.pinned(flag + action, 1) if masked else cell.region
         waiting = [(start, [other for other in range(len(scores)) if other != action])]
         while waiting:
             region, others = waiting.pop()
-            if self.spec.masked and not self.solver.meet(region):
+            if masked and not self.solver.meet(region):
                 continue
             if not others:
                 yield from filter(self.solver.meet, [region])
                 continue
             other, *rest = others
             beats = self.arithmetic.where(region, scores[action], scores[other], other < action)
-            if self.spec.masked:
-                waiting += [
-                    (beats.pinned(flag + other, 1), rest),
-                    (region.pinned(flag + other, 0), rest),
-                ]
+            if masked:
+                waiting.append((beats.pinned(flag + other, 1), rest))
+                waiting.append((region.pinned(flag + other, 0), rest))
             else:
                 waiting.append((beats, rest))

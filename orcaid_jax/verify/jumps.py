@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from orcaid_jax.core.heads import Continuous
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side
-from orcaid_jax.verify.ranges import continuous, covering
+from orcaid_jax.verify.ranges import covering, geometry_for
 from orcaid_jax.verify.region import Region, closure, constant, substituted
 from orcaid_jax.verify.scope import Scope
 
@@ -39,9 +40,9 @@ class _Side(NamedTuple):
     rule: int
 
     def at(self, flag: int, value: int) -> "_Side":
-        return _Side(
-            self.region.substituted(flag, value), substituted(self.heads, flag, value), self.rule
-        )
+        """The states that would be in it if a flag had this value."""
+        region = self.region._replace(rows=substituted(self.region.rows, flag, value))
+        return _Side(region, substituted(self.heads, flag, value), self.rule)
 
 
 def largest_jumps(
@@ -56,7 +57,7 @@ def largest_jumps(
 
     A state crosses a boundary by an ever so small move, or by the flip of one binary feature.
     """
-    geometry = continuous(rules, timeout)
+    geometry = geometry_for(Continuous, rules, timeout)
     jumps = dict.fromkeys(geometry.spec.action_names, Jump(0.0))
     for view, cells in covering(Scope(geometry, low, high, given)):
         jumps = dict(zip(jumps, _larger(view, cells, jumps.values()), strict=True))
@@ -103,9 +104,8 @@ def _pairs(geometry: Geometry, cells: list[tuple[Region, int]]) -> Iterator[tupl
     sides, region = [_Side(part, geometry.heads[rule], rule) for part, rule in cells], cells[0][0]
     groups: list[Iterable[tuple[_Side, _Side]]] = [itertools.combinations(sides, 2)]
     tested = geometry.conditions[:, :-1].any(axis=0)
-    for flag in np.flatnonzero(
-        geometry.solver.binary & tested & (region.low < region.high)
-    ).tolist():
+    flips = geometry.solver.binary & tested & (region.low < region.high)
+    for flag in np.flatnonzero(flips).tolist():
         off, on = ([side.at(flag, value) for side in sides] for value in (0, 1))
         groups.append(itertools.product(off, on))
     return ((one, other) for one, other in itertools.chain(*groups) if one.rule != other.rule)

@@ -37,14 +37,15 @@ def margins(scope: Scope, claim: str) -> Iterator[Margin]:
     arithmetic, heads = geometry.arithmetic, geometry.formulas[len(geometry.conditions) :]
     box = arithmetic.box(scope.attempts()[-1].region)
     cuts = [cut for text in given for cut in inequalities(text, spec.feature_names)]
-    planes = [*geometry.conditions, *(row for row, _ in cuts), *heads[: len(heads) * spec.discrete]]
+    scores = spec.discrete  # which are compared as conditions are, and have no bound to loosen
+    planes = [*geometry.conditions, *(row for row, _ in cuts), *heads[: len(heads) * scores]]
     in_region = max((arithmetic.band(row, 0 * row, box) for row in planes), default=0)
     in_action = max(arithmetic.error(row, box) for row in heads)
     for multiple in _MULTIPLES:
         if cuts and (size := _rounded_up(multiple * in_region)):
             moved = _moved(cuts, spec.feature_names, -size, ~arithmetic.binary)
             yield Margin(size, claim, tuple(moved))
-        if not spec.discrete and (size := _rounded_up(multiple * max(in_action, in_region))):
+        if not scores and (size := _rounded_up(multiple * max(in_action, in_region))):
             names = spec.action_names + spec.feature_names
             moved = _moved(inequalities(claim, names), names, size, np.ones(len(names), bool))
             yield Margin(size, " and ".join(moved), given)

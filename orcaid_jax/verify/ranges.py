@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.heads import Choice, Continuous, Head
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
@@ -17,6 +18,8 @@ from orcaid_jax.verify.replay import Played, example
 from orcaid_jax.verify.rounding import LARGEST
 from orcaid_jax.verify.scope import Scope
 from orcaid_jax.verify.solver import Unknown
+
+_ASK = {Continuous: ("continuous", "action_range"), Choice: ("discrete", "possible_actions")}
 
 
 def action_range(
@@ -42,7 +45,7 @@ def action_range(
         Unknown: If the solver failed or the time ran out.
         OrcaidError: If there is a state in the box for which no rule fires.
     """
-    geometry = continuous(rules, timeout)
+    geometry = geometry_for(Continuous, rules, timeout)
     least, most = geometry.action_bounds
     signs, limits = np.array([[-1], [1]]), np.array([-least, most])
     reach = np.full(limits.shape, -np.inf)
@@ -83,9 +86,7 @@ def possible_actions(
     timeout: float = TIMEOUT,
 ) -> list[str]:
     """The names of the discrete actions that may be taken in a box. See `action_range`."""
-    geometry = Geometry(rules, timeout)
-    if not geometry.spec.discrete:
-        raise OrcaidError("these rules have continuous actions; ask for their action_range")
+    geometry = geometry_for(Choice, rules, timeout)
     views = covering(Scope(geometry, low, high, given))
     return [
         name
@@ -94,10 +95,10 @@ def possible_actions(
     ]
 
 
-def continuous(rules: Run | Policy, timeout: float) -> Geometry:
+def geometry_for(kind: type[Head], rules: Run | Policy, timeout: float) -> Geometry:
     geometry = Geometry(rules, timeout)
-    if geometry.spec.discrete:
-        raise OrcaidError("these rules have discrete actions; ask for their possible_actions")
+    if not isinstance(head := geometry.spec.head, kind):
+        raise OrcaidError("these rules have {} actions; ask for their {}".format(*head.pick(_ASK)))
     return geometry
 
 

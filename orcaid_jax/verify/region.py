@@ -26,15 +26,9 @@ class Region(NamedTuple):
     def pinned(self, features: ArrayLike, values: ArrayLike) -> "Region":
         """It is empty if a value lies outside the box."""
         low, high, places = self.low.copy(), self.high.copy(), np.asarray(features)
-        low[places], high[places] = (
-            np.maximum(low[places], values),
-            np.minimum(high[places], values),
-        )
+        low[places] = np.maximum(low[places], values)
+        high[places] = np.minimum(high[places], values)
         return self._replace(low=low, high=high)
-
-    def substituted(self, feature: int, value: float) -> "Region":
-        """The states that would be in it if a feature had this value."""
-        return self._replace(rows=substituted(self.rows, feature, value))
 
     def void(self) -> "Region":
         return self._replace(low=np.ones_like(self.low), high=np.zeros_like(self.high))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from orcaid_jax.core.heads import NO_ACTION
+from orcaid_jax.core.heads import NO_ACTION, Choice, Continuous
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.verify.geometry import Geometry
@@ -57,7 +57,7 @@ def example(geometry: Geometry, region: Region, part: Region, shows: Shows) -> E
 
 def as_in_c(rules: RuleSet, states: Float[np.ndarray, "N F"]) -> Played:
     """The exported C's arithmetic: float32 terms, added from the first to the last."""
-    rules, spec = jax.device_get(rules), rules.spec
+    rules, head = jax.device_get(rules), rules.spec.head
 
     def total(weights: Any) -> Any:
         return sum(weights[..., f] * states[:, f, None] for f in range(states.shape[1]))
@@ -67,11 +67,9 @@ def as_in_c(rules: RuleSet, states: Float[np.ndarray, "N F"]) -> Played:
         met = signs @ rules.clauses.T == np.count_nonzero(rules.clauses, axis=1)
         fires = met @ (rules.rule_of_clause[:, None] == np.arange(len(rules)))
         rule, acts = fires.argmax(axis=1), fires.any(axis=1)
-        actions = spec.action(np, total(rules.gains[rule]) + rules.offsets[rule], states)
-    if spec.discrete:
-        acts &= spec.legal(states).any(axis=-1)
-        return Played(states, fires, np.where(acts, actions, NO_ACTION))
-    return Played(states, fires, np.where(acts[:, None], actions, np.float32(np.nan)))
+        actions = head.action(np, total(rules.gains[rule]) + rules.offsets[rule], states)
+    none = head.pick({Continuous: np.float32(np.nan), Choice: NO_ACTION})
+    return Played(states, fires, np.where(acts & head.legal(states).any(-1), actions.T, none).T)
 
 
 def _candidates(

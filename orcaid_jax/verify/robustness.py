@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.heads import Choice, Continuous
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.observations import as_observation
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.kernels.decimals import as_printed
-from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side
+from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry, Parts, Side
 from orcaid_jax.verify.region import Region, constant
 from orcaid_jax.verify.rounding import overflow
 from orcaid_jax.verify.scope import Scope
@@ -46,7 +48,7 @@ def radius(
 
     Args:
         rules: Rules, or anything that `ox.simplify` takes.
-        obs: The state.
+        obs: [F] The state.
         tolerance: Ask instead that every continuous action stay within this much of its value.
         scale: The move of each feature that counts as 1. A scale of 0 holds it still.
         timeout: The seconds after which it gives up, and raises `Unknown`.
@@ -55,8 +57,7 @@ def radius(
     rules, state = geometry.rules, as_observation(geometry.spec, obs)
     if np.isnan(rules.values(state)).any():
         raise OrcaidError("the rules give no action in this state, so it has no radius")
-    if tolerance is not None and geometry.spec.discrete:
-        raise OrcaidError("a discrete action changes or does not, so it takes no tolerance")
+    differs = rules.spec.head.pick({Continuous: _moves, Choice: _switches})(rules, state, tolerance)
     centre, steps = as_printed(state), geometry.side(scale, "scale")
     if not (np.isfinite(steps).all() and (steps >= 0).all()):
         raise OrcaidError("scale must be finite, and 0 or more")
@@ -70,7 +71,9 @@ def radius(
         return centre - extent, centre + extent
 
     def changes(view: Geometry, reach: float) -> Iterator[Region]:
-        return _changes(view, Region.box(*around(reach)), state, tolerance)
+        """Parts, some empty, that cover where the decision is not that of `state`."""
+        for cell in view.cells(Region.box(*around(reach))):
+            yield from [cell.region] if cell.rule is None else differs(view, cell)
 
     def nearer(view: Geometry, nearest: Radius) -> Radius:
         for part in changes(view, 1.001 * nearest.radius):
@@ -94,19 +97,22 @@ def radius(
     return nearer(geometry, nearest)
 
 
-def _changes(
-    geometry: Geometry, region: Region, state: Float[ArrayLike, "F"], tolerance: float | None
-) -> Iterator[Region]:
-    """Parts, some empty, that cover where the decision is not that of `state`."""
-    rule, now = int(geometry.rules.fires(state).argmax()), np.asarray(geometry.rules(state))
-    slack = None if tolerance is None else float(as_printed(as_scalar("tolerance", tolerance)))
-    for cell in geometry.cells(region):
-        if cell.rule is not None and geometry.spec.discrete:
-            for action in set(range(len(geometry.spec.actions))) - {int(now)}:
-                yield from geometry.choosing(cell, action)
-        elif cell.rule is not None and slack is not None:
-            for (action, value), sign in itertools.product(enumerate(as_printed(now)), (1, -1)):
-                limit = constant(sign * value + slack, geometry.heads[0, 0])
-                yield from geometry.beyond(cell, action, sign, limit, strict=True)
-        elif cell.rule != rule:
-            yield cell.region
+def _switches(rules: RuleSet, state: Array, tolerance: float | None) -> Parts:
+    if tolerance is not None:
+        raise OrcaidError("a discrete action changes or does not, so it takes no tolerance")
+    others = set(range(len(rules.spec.actions))) - {int(rules(state))}
+    return lambda view, cell: (part for action in others for part in view.choosing(cell, action))
+
+
+def _moves(rules: RuleSet, state: Array, tolerance: float | None) -> Parts:
+    if tolerance is None:
+        rule = int(rules.fires(state).argmax())
+        return lambda view, cell: [cell.region] * (cell.rule != rule)
+    now, slack = as_printed(rules(state)), float(as_printed(as_scalar("tolerance", tolerance)))
+
+    def beyond(view: Geometry, cell: Cell) -> Iterator[Region]:
+        for (action, value), sign in itertools.product(enumerate(now), (1, -1)):
+            limit = constant(sign * value + slack, view.heads[0, 0])
+            yield from view.beyond(cell, action, sign, limit, strict=True)
+
+    return beyond

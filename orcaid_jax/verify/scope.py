@@ -84,7 +84,7 @@ class Scope:
 
         boxes = [(self.asked, within(limit))]
         boxes += [(within(reach * sizes),) * 2 for reach in _REACHES if np.isinf(box).any()]
-        views = [geometry.hasty()] * (len(boxes) - 1) + [geometry]
+        views = [geometry.capped()] * (len(boxes) - 1) + [geometry]
         return [
             Attempt(view, self._grown(box), covered)
             for view, (box, covered) in zip(views, boxes, strict=True)

@@ -70,9 +70,7 @@ class Solver:
         """The supremum of the least of some linear functions, where regions `meet`."""
         joint = closure(*regions)
         best = self._maximin(pieces, joint)
-        free = np.flatnonzero(
-            self.binary & (joint.low < joint.high) & joint.rows[:, :-1].any(axis=0)
-        )
+        free = np.flatnonzero(self.binary & (joint.low < joint.high) & joint.rows[:, :-1].any(0))
         if not len(fractional := self._fractional(best.point)):
             # A flag's value may leave only the boundary of a region, which is not in it.
             if not len(free) or self.meet(*(r.pinned(free, best.point[free]) for r in regions)):
@@ -132,7 +130,7 @@ class Solver:
         if result.status != _SOLVED:
             raise Unknown(f"the solver failed: {result.message}")
         point = result.x[:-1].clip(*box)
-        bound, weights, noise = _certified(rows, count, box, point, result)
+        bound, weights, noise = _certified(rows, count, box, point, result.ineqlin.marginals)
         point = np.where(self.binary & np.isclose(point, point.round()), point.round(), point)
         state = (point * self.units).clip(region.low, region.high)
         return Optimum(bound * height, state, weights, noise * height)
@@ -143,10 +141,10 @@ def _certified(
     pieces: int,
     box: Float[np.ndarray, "2 F"],
     point: Float[np.ndarray, "F"],
-    result: object,
+    multipliers: Float[np.ndarray, "C"],
 ) -> tuple[float, Float[np.ndarray, "P"], float]:
     """Any mean of the pieces, plus any mix of the other rows, lies above the least piece."""
-    weights = np.maximum(-result.ineqlin.marginals, 0)  # type: ignore[attr-defined]
+    weights = np.maximum(-multipliers, 0)
     if not weights[:pieces].sum() > 0:
         raise Unknown("the solver gave no proof of its answer")
     weights /= weights[:pieces].sum()

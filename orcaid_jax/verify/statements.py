@@ -1,7 +1,6 @@
 """Linear statements about features and actions, written as the rules are printed. None is run."""
 
 import ast
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -50,9 +49,8 @@ def allowed_actions(text: str, names: Sequence[str]) -> set[int]:
     """Of a text such as "action != left" or "action in [left, stop]"."""
     allowed = set(range(len(names)))
     for left, operator, right in _comparisons(text):
-        if _name(left) != "action" or not isinstance(
-            operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn
-        ):
+        admits, excludes = isinstance(operator, ast.Eq | ast.In), ast.NotEq | ast.NotIn
+        if _name(left) != "action" or not (admits or isinstance(operator, excludes)):
             raise OrcaidError(
                 f"in {text!r}: for discrete actions, write action == NAME, action != NAME "
                 "or action in [NAME, NAME]"
@@ -61,7 +59,7 @@ def allowed_actions(text: str, names: Sequence[str]) -> set[int]:
         if unknown := [name for name in named if name not in names]:
             raise OrcaidError(f"in {text!r}: no action is named {unknown[0]!r}; {choices(names)}")
         places = set(map(names.index, named))
-        allowed = allowed & places if isinstance(operator, ast.Eq | ast.In) else allowed - places
+        allowed = allowed & places if admits else allowed - places
     return allowed
 
 
@@ -79,27 +77,20 @@ def _comparisons(text: str) -> Iterator[tuple[ast.expr, ast.cmpop, ast.expr]]:
     for part in whole.values if joined else [whole]:  # type: ignore[attr-defined]
         if not isinstance(part, ast.Compare):
             raise OrcaidError(f"{text!r} must be one comparison, or several joined by 'and'")
-        for operator, sides in zip(
-            part.ops, itertools.pairwise([part.left, *part.comparators]), strict=True
-        ):
-            yield sides[0], operator, sides[1]
+        yield from zip([part.left, *part.comparators[:-1]], part.ops, part.comparators, strict=True)
 
 
 def _name(node: ast.expr) -> str:
-    return (
-        node.value
-        if isinstance(node, ast.Constant) and isinstance(node.value, str)
-        else ast.unparse(node)
-    )
+    is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
+    return ast.literal_eval(node) if is_text else ast.unparse(node)
 
 
 def _linear(node: ast.expr, names: Sequence[str]) -> Float[np.ndarray, "D+1"]:
     match node:
         case ast.Constant(int(value) | float(value)):
             in_full = float(np.float32(value)) == value  # as Python prints a float32
-            return np.append(
-                np.zeros(len(names)), shortest_decimal(value) if in_full else 1.0 * value
-            )
+            value = shortest_decimal(value) if in_full else 1.0 * value
+            return np.append(np.zeros(len(names)), value)
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
             return _linear(operand, names) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left, operator, right):

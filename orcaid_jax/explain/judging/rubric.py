@@ -106,7 +106,7 @@ Score = Annotated[int, Field(ge=1, le=5), BeforeValidator(str)]
 Reason = Annotated[str, Field(min_length=1)]
 
 
-class Marks(BaseModel):
+class Scores(BaseModel):
     reason: Reason
     A: Score
     B: Score
@@ -117,7 +117,7 @@ class Preference(BaseModel):
     winner: Literal["A", "B", "tie"]
 
 
-Reply = create_model("Reply", **dict.fromkeys(CRITERIA, Marks), verdict=Preference)  # type: ignore[call-overload]
+Reply = create_model("Reply", **dict.fromkeys(CRITERIA, Scores), verdict=Preference)  # type: ignore[call-overload]
 
 
 def prompt(task: str, first: str, second: str) -> str:
