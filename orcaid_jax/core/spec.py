@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Sequence, Sized
+from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -72,8 +72,8 @@ class Spec:
         """From counts or lists of names. With `masked`, the flags are added to the features."""
 
         def group(kind: str, given: Any, bounds: Bounds) -> tuple[Variable, ...]:
-            if isinstance(given, Sized) and not isinstance(given, str):
-                return variables(kind, len(given), given, bounds)
+            if isinstance(given, Collection) and not isinstance(given, str):
+                return variables(kind, len(given), list(given), bounds)
             check_count(f"{kind}s, if not a list of names,", given, 1, MAX_WIDTH)
             return variables(kind, given, None, bounds)
 
