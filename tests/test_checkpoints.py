@@ -1,6 +1,7 @@
 """Odd paths, full disks, damage, and runs that share a folder."""
 
 import errno
+from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 import orcaid_jax as ox
-from orcaid_jax.loop.checkpoints import Checkpoints, TemporaryFolder
+from orcaid_jax.cli import files
+from orcaid_jax.loop.checkpoints import Checkpoints
 
 # Over ten arrays, whose names then sort out of order.
 STATE = {"flag": np.bool_(True), "none": np.zeros((0, 3)), "rows": list(np.eye(12, dtype="f4"))}
@@ -43,13 +45,13 @@ def test_damage_never_passes_for_a_state(tmp_path):
 
 
 def test_a_run_discards_only_its_own_checkpoint(tmp_path):
-    folders = [TemporaryFolder(str(tmp_path / "out.checkpoint")) for _ in range(3)]
+    folders = [files.temporary_checkpoint(Namespace(out=tmp_path / "out", seed=s)) for s in "aab"]
     stores = [Checkpoints(folder, name, False) for folder, name in zip(folders, "aab", strict=True)]
     for store in stores:
         store.save(0, [1])
-    folders[0].discard()
+    files.discard(folders[0])
     assert stores[2].load(0, [0]) == [1]
-    folders[2].discard()
+    files.discard(folders[2])
     assert not any(tmp_path.iterdir())
     stores[1].save(0, [2])  # an equal run, which is still under way
     assert stores[1].load(0, [0]) == [2]

@@ -1,6 +1,8 @@
 """Functions as teachers: by name, with a normaliser, and on the device or the host."""
 
+import contextlib
 import functools
+import json
 import sys
 
 import gymnasium
@@ -11,6 +13,7 @@ import pytest
 from doors import doors, pay
 
 import orcaid_jax as ox
+from orcaid_jax.cli import main
 from orcaid_jax.core.policy import HostPolicy, TracedPolicy
 from orcaid_jax.loop.checkpoints import run_name
 from orcaid_jax.teachers.wrapping import wrap
@@ -276,3 +279,47 @@ def test_a_function_may_refuse_every_made_up_observation():
     assert isinstance(
         wrap(ox.envs.make(gymnasium.make("Pendulum-v1")), on_the_circle)[1], HostPolicy
     )
+
+
+@pytest.fixture
+def orcaid(write, monkeypatch, capsys):
+    """The command on a short Pendulum, with the module `mine`. Gives its status and output."""
+
+    def run(command, *options):
+        task = ["--env", "gymnax:Pendulum-v1", "--horizon", "5"]
+        return main([command, *task, *options]), *capsys.readouterr()
+
+    write(MODULE)
+    monkeypatch.setattr("orcaid_jax.cli.running.compilation_cache", contextlib.nullcontext)
+    return run
+
+
+@pytest.mark.slow
+def test_the_command_says_once_why_a_teacher_is_on_the_host(orcaid, tmp_path):
+    np.savez("stats.npz", mean=MEAN, std=STD)
+    options = ["--normalizer", "stats.npz", "--episodes", "2"]
+    student = ["--student", "svm", "--method", "dagger", "--out", "svm.json"]
+    status, _, errors = orcaid("distill", "--teacher", "mine:damper", *options, *student)
+    assert status == 0 and not list(tmp_path.glob("*.checkpoint"))
+    (line,) = (line for line in errors.splitlines() if "Python" in line)
+    assert "cannot trace the teacher" in line and line.endswith("mine.py:8")
+    expected = -2 * (OBS[:, 2:] - MEAN[2]) / STD[2]
+    np.testing.assert_allclose(ox.load("svm.json")(OBS), expected, atol=0.05)
+
+    status, figures, errors = orcaid(
+        "evaluate", "svm.json", "--teacher", "mine:act", *options, "--json"
+    )
+    assert (status, errors) == (0, "") and json.loads(figures)["error_on_teacher_states"] < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--teacher", "mine:make", "--out", "r.json"], "takes no observation"),
+        (["--teacher", "mine:act", "--out", "mine.py"], "would destroy"),
+        (["--teacher", "mine:act", "--teacher-masked", "no", "--out", "r.json"], "with a mask"),
+    ],
+)
+def test_the_command_names_a_mistake(options, cause, orcaid):
+    status, results, errors = orcaid("distill", *options)
+    assert (status, results) == (1, "") and cause in errors.splitlines()[-1]

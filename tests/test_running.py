@@ -13,7 +13,7 @@ from support import FIXTURES
 
 import orcaid_jax as ox
 from orcaid_jax.cli import commands, running
-from orcaid_jax.teachers.warnings import FarBelowRecord
+from orcaid_jax.teachers import FarBelowRecord
 
 RULES = str(FIXTURES / "pendulum.json")
 COMPILE = """

@@ -1,9 +1,10 @@
 """What to tell a user about a result."""
 
+import contextlib
+import dataclasses
+from typing import Any
+
 import orcaid_jax as ox
-from orcaid_jax.core.method import Method
-from orcaid_jax.core.student import Student
-from orcaid_jax.core.tree import MAX_DEPTH, Tree
 
 SHORTFALL = "The rules fall well short of the teacher."
 CHECK_THE_TASK = (
@@ -28,7 +29,7 @@ def falls_short(report: ox.Report) -> bool:
     return teacher is not None and teacher - report.mean_return > _TOLERATED_LOSS * abs(teacher)
 
 
-def remedies(run: ox.Run, report: ox.Report, student: Student, method: Method) -> str:
+def remedies(rules: Any, report: ox.Report, student: Any, method: ox.Method) -> str:
     """The shortfall, and what to try, most promising first."""
     steps = []
     if isinstance(method, ox.Paper):
@@ -37,15 +38,15 @@ def remedies(run: ox.Run, report: ox.Report, student: Student, method: Method) -
         steps.append("--student oblique")
     if student.max_size is not None:
         steps.append(f"--max-size {2 * student.max_size}, or no --max-size")
-    if isinstance(trees := run.history.policy, Tree) and trees.depth < MAX_DEPTH:
-        most_leaves = trees.weights.any(axis=2).sum(axis=1).max() + 1
-        if most_leaves > 2**trees.depth / 2:
-            steps.append(f"--max-depth {trees.depth + 1}, which allows twice the rules")
+    if isinstance(rules, ox.RuleSet) and len(rules) > 2**student.max_depth / 2:
+        with contextlib.suppress(ox.OrcaidError):  # it is as deep as a tree may be
+            dataclasses.replace(student, max_depth=student.max_depth + 1).checked(rules.spec)
+            steps.append(f"--max-depth {student.max_depth + 1}, which allows twice the rules")
     figures = report.as_dict()
     drifts = figures["error_on_own_states"] > _DRIFT * figures["error_on_teacher_states"]
     steps.append(
         "another --seed" + ", since these rules drift to states that they fit badly" * drifts
     )
-    if isinstance(run.policy, Tree):
+    if isinstance(rules, ox.RuleSet):
         steps.append("`orcaid finetune`, which trades fidelity for return")
     return "\n  ".join([f"{SHORTFALL} Try:", *steps])

@@ -1,6 +1,7 @@
 """The commands that analyse saved rules: explore, verify, improve and judge."""
 
 import json
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -8,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import orcaid_jax as ox
-from orcaid_jax.cli import inputs
+from orcaid_jax.cli import files, inputs
 from orcaid_jax.cli.progress import progress_bar
-from orcaid_jax.core.files import read_text
-from orcaid_jax.rules.text import assignments, number, quoted
 
 # Exit statuses, apart from 1 and 2 for mistakes.
 _EXITS = {"proved": 0, "violated": 3, "unknown": 4}
@@ -78,15 +78,15 @@ def verify(options: Namespace) -> int:
 
 def _actions(rules: ox.RuleSet, region: dict[str, Any]) -> Iterator[str]:
     if rules.spec.discrete:
-        yield ", ".join(map(quoted, ox.verify.possible_actions(rules, **region)))
+        yield ", ".join(map(_name, ox.verify.possible_actions(rules, **region)))
         return
     ranges = zip(rules.spec.action_names, *ox.verify.action_range(rules, **region), strict=True)
-    yield from (f"{number(low)} <= {quoted(name)} <= {number(high)}" for name, low, high in ranges)
+    yield from (f"{_number(low)} <= {_name(name)} <= {_number(high)}" for name, low, high in ranges)
 
 
 def _jumps(rules: ox.RuleSet, region: dict[str, Any]) -> Iterator[str]:
     for name, (size, pair, _) in ox.verify.largest_jumps(rules, **region).items():
-        yield f"{quoted(name)}: {size:.6g}" + (
+        yield f"{_name(name)}: {size:.6g}" + (
             f", between rules {pair[0]} and {pair[1]}" if pair else ""
         )
 
@@ -97,7 +97,19 @@ def _radius(rules: ox.RuleSet, options: Namespace) -> Iterator[str]:
     short = f"{radius:.6g}"
     yield short + f" (at least {radius:.12g})" * (float(short) > radius * (1 + 1e-11))
     if state is not None:
-        yield f"it can change at {assignments(rules.spec.feature_names, state)}"
+        pairs = zip(rules.spec.feature_names, state, strict=True)
+        yield "it can change at " + ", ".join(f"{_name(n)} = {_number(x)}" for n, x in pairs)
+
+
+def _name(name: str) -> str:
+    """As --given and --require read it."""
+    plain = re.fullmatch(r"[A-Z_]\w*(\[\d+\]|\.[A-Z_]\w*)*", name, re.ASCII | re.IGNORECASE)
+    return name if plain else json.dumps(name, ensure_ascii=False)
+
+
+def _number(value: Any) -> str:
+    """With the fewest digits that read back as the same float32."""
+    return str(float(str(np.float32(value))) + 0.0).removesuffix(".0")
 
 
 def improve(options: Namespace) -> None:
@@ -128,14 +140,14 @@ def improve(options: Namespace) -> None:
 def judge(options: Namespace) -> None:
     """Have language models compare two surrogates. Both are sent to the endpoint that you name."""
     first, second = (
-        read_text("case", path) if Path(path).suffix.lower() == ".txt" else ox.load(path)
+        files.read_text(path) if Path(path).suffix.lower() == ".txt" else ox.load(path)
         for path in (options.first, options.second)
     )
     with progress_bar("judging", "answer", starting="judging") as progress:
         judgement = ox.judge(
             first,
             second,
-            task=read_text("task", options.task),
+            task=files.read_text(options.task),
             endpoint=options.endpoint,
             models=options.model,
             answers=options.out,

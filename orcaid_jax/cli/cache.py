@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import platformdirs
 
-from orcaid_jax.core.errors import OrcaidWarning
+import orcaid_jax as ox
 
 _FAILURE = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
 
@@ -39,7 +39,7 @@ def compilation_cache() -> Iterator[None]:
                 entry.unlink(missing_ok=True)
         if failure[1] == "writing":
             line = f"Cannot write to the cache in {folder}, so the next run will compile again."
-            show(OrcaidWarning(line), OrcaidWarning, *place, **more)
+            show(ox.OrcaidWarning(line), ox.OrcaidWarning, *place, **more)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("always", _FAILURE)

@@ -1,7 +1,6 @@
 """The commands that make, score and write rules."""
 
 import dataclasses
-import itertools
 import json
 import sys
 from argparse import Namespace
@@ -11,17 +10,12 @@ from typing import Any
 import jax
 
 import orcaid_jax as ox
-from orcaid_jax.cli import advice, inputs
+from orcaid_jax.cli import advice, files, inputs
 from orcaid_jax.cli.progress import progress_bar
-from orcaid_jax.core.method import Method
-from orcaid_jax.core.model import Policy
-from orcaid_jax.core.student import Student
-from orcaid_jax.core.tree import Tree
-from orcaid_jax.explain.plot import plot_format
-from orcaid_jax.loop.checkpoints import TemporaryFolder
-from orcaid_jax.rules.simplify import finished
-from orcaid_jax.teachers.masks import task_for
 
+Saved = Any  # what ox.save takes and ox.load returns: rules, a kNN or an SVM
+
+_WITHOUT_RULES = ox.Knn, ox.Svm
 STUDENTS = {"oblique": ox.ObliqueTree, "axis": ox.AxisTree, "knn": ox.Knn, "svm": ox.Svm}
 METHODS = {
     "orcaid": ox.Orcaid,
@@ -42,54 +36,49 @@ def demo(options: Namespace) -> None:
 
 def distill(options: Namespace) -> None:
     """Turn a teacher into rules, then save, print and evaluate them."""
-    if options.plot is not None:
-        plot_format(options.plot)
     env, teacher = inputs.task_and_teacher(options)
-    env = task_for(env, teacher)
-    tree, method = (ox.paper_recipe if options.method == "paper" else ox.default_recipe)(env)
+    # A teacher that was trained without the task's mask plays without it, which changes the recipe.
+    played = ox.distiller(env, teacher).env if env.spec.masked else env
+    tree, method = (ox.paper_recipe if options.method == "paper" else ox.default_recipe)(played)
     if options.method not in (None, "paper"):
         method = METHODS[options.method]()
     student = chosen_student(tree, options)
-    run, report = _distill(options, env, teacher, student, method)
+    run, rules, report = _distill(options, env, teacher, student, method)
     if isinstance(method, ox.Orcaid) and options.max_size is None:
         print(f"{'chosen as':<18}{advice.why_chosen(run)}", flush=True)
     if options.plot is not None:
         ox.plot(run, options.plot, over="samples" if isinstance(method, ox.Dagger) else "size")
     if advice.falls_short(report):
-        print(advice.remedies(run, report, student, method), file=sys.stderr)
+        print(advice.remedies(rules, report, student, method), file=sys.stderr)
 
 
 def _distill(
-    options: Namespace,
-    env: ox.envs.Env,
-    teacher: Any,
-    student: Student,
-    method: Method,
-) -> tuple[ox.Run, ox.Report]:
-    key = jax.random.key(options.seed)
-    folder = options.checkpoint or (options.out and TemporaryFolder(f"{options.out}.checkpoint"))
+    options: Namespace, env: ox.envs.Env, teacher: Any, student: ox.Student, method: ox.Method
+) -> tuple[ox.Run, Saved, ox.Report]:
+    key, temporary = jax.random.key(options.seed), options.out and not options.checkpoint
+    folder = files.temporary_checkpoint(options) if temporary else options.checkpoint
     try:
         with progress_bar("distilling", "round") as progress:
             run = ox.distill(
                 key, env, teacher, student, method, checkpoint=folder, progress=progress
             )
     except ox.Interrupted as stop:
-        publish(stop.run.policy, out := options.out and _unused(Path(options.out)))
+        out = options.out and files.unused(Path(options.out))
+        publish(readable(stop.run.policy, student), out)
         if out:
             print(
                 f"The best rules so far are in {out}. The same command goes on from here.",
                 file=sys.stderr,
             )
         raise
-    temporary = isinstance(folder, TemporaryFolder)
     if temporary and run.status:  # it could only fail again
-        folder.discard()
-    rules = publish(run.policy, options.out)
+        files.discard(folder)
+    publish(rules := readable(run.policy, student), options.out)
     if temporary:
-        folder.discard()
+        files.discard(folder)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     print(report, flush=True)
-    return run, report
+    return run, rules, report
 
 
 def finetune(options: Namespace) -> None:
@@ -139,32 +128,29 @@ def export(options: Namespace) -> None:
     ox.export(ox.load(options.rules), options.out)
 
 
-def _unused(path: Path) -> str:
-    """Unfinished rules replace no file."""
-    others = (path.with_stem(f"{path.stem}-interrupted-{n}") for n in itertools.count(1))
-    return str(next(each for each in itertools.chain([path], others) if not each.exists()))
-
-
-def chosen_student(oblique: ox.ObliqueTree, options: Namespace) -> Student:
+def chosen_student(oblique: ox.ObliqueTree, options: Namespace) -> ox.Student:
     student = oblique if options.student in (None, "oblique") else STUDENTS[options.student]()
     limits = {name: getattr(options, name) for name in ("max_size", "max_depth")}
     limits = {name: limit for name, limit in limits.items() if limit is not None}
-    if limits and isinstance(student, ox.Knn | ox.Svm):
+    if limits and isinstance(student, _WITHOUT_RULES):
         raise ox.OrcaidError(f"--max-size and --max-depth are for trees, not for {options.student}")
     return dataclasses.replace(student, **limits)
 
 
-def publish(model: Policy, out: str | None) -> Policy:
-    rules = ox.simplify(model) if isinstance(model, Tree) else finished(model)
+def readable(model: ox.Model, student: ox.Student) -> Saved:
+    """A tree's rules, or another model as it is. `simplify` names a failure of either."""
+    return model if isinstance(student, _WITHOUT_RULES) and not model.status else ox.simplify(model)
+
+
+def publish(rules: Saved, out: str | None) -> None:
     try:
         if out is not None:
             ox.save(rules, out)
     finally:  # on a full disk, this is the only copy
         print(rules, _size(rules), sep="\n\n", flush=True)
-    return rules
 
 
-def _size(rules: Policy) -> str:
+def _size(rules: Saved) -> str:
     count = (
         f" in {len(rules)} rule{'s' * (len(rules) != 1)}" if isinstance(rules, ox.RuleSet) else ""
     )

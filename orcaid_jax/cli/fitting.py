@@ -7,7 +7,7 @@ import jax
 
 import orcaid_jax as ox
 from orcaid_jax.cli import inputs
-from orcaid_jax.cli.commands import chosen_student, publish
+from orcaid_jax.cli.commands import chosen_student, publish, readable
 
 
 def add_arguments(fit: argparse.ArgumentParser) -> None:
@@ -33,12 +33,13 @@ def add_arguments(fit: argparse.ArgumentParser) -> None:
 
 def fit(options: argparse.Namespace) -> None:
     """Fit rules to a log, with no teacher or simulator, and report the error on held-out rows."""
+    student = chosen_student(ox.ObliqueTree(), options)
     print("fitting; the first time for each shape of log also compiles", file=sys.stderr)
     model = ox.fit(
         jax.random.key(options.seed),
         options.log,
         options.actions,
-        chosen_student(ox.ObliqueTree(), options),
+        student,
         feature_names=options.feature_names,
         action_names=options.action_names,
         action_bounds=options.action_bounds,
@@ -46,5 +47,5 @@ def fit(options: argparse.Namespace) -> None:
         include=options.include or (),
         discrete=options.discrete,
     )
-    publish(model, options.out)
+    publish(readable(model, student), options.out)
     print(model.report, flush=True)

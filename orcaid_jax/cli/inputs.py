@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import orcaid_jax as ox
-from orcaid_jax.core.atomic import check_writable
 
 _TEACHER_OPTIONS = (
     "normalizer",
@@ -19,7 +18,6 @@ _TEACHER_OPTIONS = (
     "teacher_masked",
 )
 _ANSWERS = {"yes": True, "no": False}
-_INPUT_FILES = "rules", "log", "teacher", "normalizer", "first", "second", "task", "checkpoint"
 
 
 def add_names(parser: Any, flag: str, help: str) -> None:
@@ -54,10 +52,13 @@ def add_teacher(parser: argparse.ArgumentParser, required: bool) -> None:
     group.add_argument(
         "--teacher",
         required=required,
-        help="a Stable-Baselines3 .zip, an .onnx or .npz file, a brax checkpoint, or one of "
-        + ", ".join(ox.teachers.BUNDLED),
+        help="a Stable-Baselines3 .zip, an .onnx or .npz file, a brax checkpoint, "
+        f"module:function, or one of {', '.join(ox.teachers.BUNDLED)}",
     )
-    group.add_argument("--normalizer", help="its VecNormalize pickle, or none to drop its own")
+    group.add_argument(
+        "--normalizer",
+        help="an .npz file of mean and std, a VecNormalize pickle, or none to drop its own",
+    )
     group.add_argument(
         "--rescale-actions",
         action="store_true",
@@ -66,7 +67,7 @@ def add_teacher(parser: argparse.ArgumentParser, required: bool) -> None:
     group.add_argument(
         "--squash",
         choices=["tanh", "none"],
-        help="what its player does to an ONNX file's mean, before any rescaling",
+        help="what its player does to an ONNX file's or a function's mean, before any rescaling",
     )
     group.add_argument(
         "--teacher-masked",
@@ -77,13 +78,19 @@ def add_teacher(parser: argparse.ArgumentParser, required: bool) -> None:
     group.add_argument("--onnx-output", metavar="NAME", help="the output that is the action")
 
 
+def check_teacher_options(options: argparse.Namespace) -> None:
+    given = [name for name in _TEACHER_OPTIONS if getattr(options, name, None)]
+    if given and options.teacher is None:
+        raise ox.OrcaidError(f"--{given[0].replace('_', '-')} needs a --teacher")
+
+
 def task_and_teacher(options: argparse.Namespace) -> tuple[ox.envs.Env, ox.teachers.Teacher | None]:
     env = _task(options)
     return env, _teacher(options, env)
 
 
 def _task(options: argparse.Namespace) -> ox.envs.Env:
-    sys.path.append(str(Path.cwd()))  # for module:factory; last, so that it shadows no package
+    sys.path.append(str(Path.cwd()))  # for module:name; last, so that it shadows no package
     return ox.envs.make(
         options.env,
         feature_names=options.feature_names,
@@ -96,9 +103,9 @@ def _task(options: argparse.Namespace) -> ox.envs.Env:
 
 def _teacher(options: argparse.Namespace, env: ox.envs.Env) -> ox.teachers.Teacher | None:
     if options.teacher is None:
-        if given := [name for name in _TEACHER_OPTIONS if getattr(options, name)]:
-            raise ox.OrcaidError(f"--{given[0].replace('_', '-')} needs a --teacher")
         return None
+    if options.teacher_masked and not env.spec.masked:
+        raise ox.OrcaidError("--teacher-masked needs a task with a mask of legal actions")
     return ox.teachers.load(
         options.teacher,
         normalizer=False if options.normalizer == "none" else options.normalizer,
@@ -108,19 +115,6 @@ def _teacher(options: argparse.Namespace, env: ox.envs.Env) -> ox.teachers.Teach
         squash=options.squash,
         masked=_ANSWERS.get(options.teacher_masked),
     )
-
-
-def check_outputs(options: argparse.Namespace) -> None:
-    """Before any work: each output can be written, and is no other file of the command."""
-    given = {name: path for name, path in vars(options).items() if isinstance(path, str)}
-    files = [given[name] for name in _INPUT_FILES if name in given]
-    files += [f"{given['teacher']}.zip"] if "teacher" in given else []
-    for out in (given[name] for name in ("out", "plot") if name in given):
-        target = check_writable(out)
-        for other in files:
-            if Path(other).resolve() == target:
-                raise ox.OrcaidError(f"writing {out} would destroy {other}; choose another file")
-        files.append(out)
 
 
 def _names(text: str) -> list[str]:

@@ -1,23 +1,26 @@
 """Running a command. Results go to standard output, and progress and failures to standard error."""
 
 import contextlib
+import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tqdm import tqdm
+
 import orcaid_jax as ox
-from orcaid_jax.cli import arguments, inputs
+from orcaid_jax.cli import arguments, files, inputs
 from orcaid_jax.cli.cache import compilation_cache
-from orcaid_jax.teachers.warnings import FarBelowRecord
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = arguments.parser().parse_args(argv)
     try:
-        inputs.check_outputs(options)
-        with _warnings_as_lines(), compilation_cache():
+        files.check_outputs(options)
+        inputs.check_teacher_options(options)
+        with _warnings_as_lines(), _host_reason_as_line(), compilation_cache():
             status = options.command(options)
         sys.stdout.flush()
     except BrokenPipeError:  # as from `orcaid show rules.json | head`
@@ -44,7 +47,8 @@ def _warnings_as_lines() -> Iterator[None]:
     def keep(message: Any, category: Any, *place: Any, **more: Any) -> None:
         if issubclass(category, ox.OrcaidWarning):
             # Each set of episodes gives the one teacher another score.
-            lines[category if issubclass(category, FarBelowRecord) else str(message)] = message
+            varies = issubclass(category, ox.teachers.FarBelowRecord)
+            lines[category if varies else str(message)] = message
         else:
             show(message, category, *place, **more)
 
@@ -53,3 +57,22 @@ def _warnings_as_lines() -> Iterator[None]:
         yield
     for line in lines.values():
         print(line, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _host_reason_as_line() -> Iterator[None]:
+    """The library logs it whenever it is given the teacher. It is said once, before the wait."""
+    logger = logging.getLogger("orcaid_jax.teachers")
+
+    class Once(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            tqdm.write(record.getMessage(), sys.stderr)
+            logger.setLevel(logging.WARNING)
+
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler := Once())
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)

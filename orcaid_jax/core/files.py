@@ -17,7 +17,7 @@ import numpy as np
 from orcaid_jax.core.errors import OrcaidError
 
 PathLike = str | os.PathLike[str]
-GIB, _MAX_TEXT = 2**30, 2**22
+GIB = 2**30
 # What a cut or corrupt archive raises, wherever the damage lies.
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError
 
@@ -30,16 +30,6 @@ def reading(what: str, path: PathLike) -> Iterator[None]:
     except (OrcaidError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
         raise OrcaidError(f"cannot load the {what} {path}: {cause}") from error
-
-
-def read_text(what: str, path: PathLike) -> str:
-    with reading(what, path):
-        if Path(path).stat().st_size > _MAX_TEXT:
-            raise OrcaidError("it is larger than the limit of 4 MiB")
-        try:
-            return Path(path).read_text("utf-8-sig")
-        except UnicodeError as error:
-            raise OrcaidError("it is not UTF-8 text; save it as that") from error
 
 
 def check_size(size: int, limit: int) -> None:

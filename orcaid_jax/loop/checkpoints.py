@@ -1,12 +1,10 @@
 """States of a long run, kept under a name that only the same run has."""
 
-import contextlib
 import hashlib
 import io
 import os
-import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -24,8 +22,8 @@ from orcaid_jax.core.policy import Actor, TracedPolicy, fingerprint, leaf_bytes
 from orcaid_jax.core.pytree import T
 from orcaid_jax.envs.rollout import rollout, runs_on_device
 
-# Another run that finishes can remove a draft, the run's folder and the one above, each in turn.
-_TRIES = 4
+# Another run that finishes can remove a draft, the run's folder and the two above, each in turn.
+_TRIES = 5
 
 
 def run_name(env: Env, teachers: list[Actor], settings: Any) -> str:
@@ -50,23 +48,6 @@ def run_name(env: Env, teachers: list[Actor], settings: Any) -> str:
     return f"run-{digest.hexdigest()[:16]}"
 
 
-@dataclass
-class TemporaryFolder:
-    """A checkpoint folder that a run cleans up after itself. Other runs may be using it too."""
-
-    path: str
-    own: Path | None = None  # the run's own part, once it has one
-
-    def __fspath__(self) -> str:
-        return self.path
-
-    def discard(self) -> None:
-        if self.own is not None:
-            shutil.rmtree(self.own, ignore_errors=True)
-        with contextlib.suppress(OSError):  # it holds something else
-            Path(self.path).rmdir()
-
-
 class Checkpoints:
     """Each is one .npz file of a pytree's arrays, which is replaced whole or not at all.
 
@@ -77,8 +58,6 @@ class Checkpoints:
         if "://" in os.fspath(folder):
             raise OrcaidError(f"checkpoints go in a folder, not at {folder}; mount it as one")
         self.folder, self.shared = Path(folder).resolve() / name, shared
-        if isinstance(folder, TemporaryFolder):
-            folder.own = self.folder
         self._in_folder(lambda: check_writable(self._path(0)))
 
     def save(self, number: int, state: Any) -> None:

@@ -32,7 +32,7 @@ from orcaid_jax.teachers.warnings import warn_if_held_to_mask, warn_if_unscaled
 Task = TypeVar("Task", bound=Env | Policy)
 View = Callable[[Any], Any]  # from a flat row to what a teacher is handed
 
-_LOG = logging.getLogger(__name__)
+_LOG = logging.getLogger("orcaid_jax.teachers")
 
 
 def wrap(
