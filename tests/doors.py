@@ -1,14 +1,12 @@
 """Small tasks with discrete actions, whose right answers are known."""
 
-from typing import ClassVar
-
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 from support import choice_spec
 
-from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.pytree import pytree
 
 PAY = np.float32([[1, -0.5, -0.5], [0, 0.87, -0.87]])
@@ -21,10 +19,9 @@ def pay(obs):
 
 
 @pytree
-class Doors(Env):
+class Doors(Adapter):
     """Two agents pick doors, of which one may be shut. The second agent dies after 3 steps."""
 
-    has_wins: ClassVar[bool] = True
     agents = 2
 
     def reset(self, key):

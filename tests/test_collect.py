@@ -9,14 +9,14 @@ from support import spec_of
 
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.policy import HostPolicy, as_policy
 from orcaid_jax.core.pytree import pytree, stack, take
 from orcaid_jax.loop.collect import Batching, collect, joined
 
 
 @pytree
-class Clock(Env):
+class Clock(Adapter):
     """Shows the episode's length, a fraction from 10 to 30 that names it, and the time."""
 
     def reset(self, key):

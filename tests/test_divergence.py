@@ -9,7 +9,7 @@ import pytest
 from support import spec_of, tree_of
 
 import orcaid_jax as ox
-from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.policy import HostPolicy, as_policy
 from orcaid_jax.core.pytree import pytree
 from orcaid_jax.envs.rollout import rollout
@@ -19,7 +19,7 @@ SPEC = spec_of(1, 1)
 
 
 @pytree
-class Runaway(Env):
+class Runaway(Adapter):
     """The action moves a point, which is to stay at 0. Beyond 2 it blows up within ten steps."""
 
     def reset(self, key):

@@ -106,7 +106,6 @@ def test_the_teachers_noise_lets_in_no_worse_model():
 PAYS = np.float32([[100, 100], [102, -400], [90, 390], [98.5, 98.5]])
 
 
-@ox.pytree
 class Gamble(ox.envs.Env):
     """One step. On top of the pay comes noise with a heavy tail, which a seed fixes."""
 
@@ -131,7 +130,7 @@ class EachAction(ox.Student):
 
 @pytest.mark.slow
 def test_whole_runs_choose_the_best_true_return_on_a_task_with_heavy_tails():
-    env, true_returns = Gamble(spec_of(1, 1), 1, None, None), PAYS[1:] @ [0.98, 0.02]
+    env, true_returns = Gamble(spec_of(1, 1), horizon=1), PAYS[1:] @ [0.98, 0.02]
 
     def runs(**changes):
         method = ox.Orcaid(rounds=3, steps=16, **changes)

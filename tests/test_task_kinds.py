@@ -15,7 +15,6 @@ from tanks import Tank, ideal
 from test_envs import KEY, play
 
 import orcaid_jax as ox
-from orcaid_jax.core.pytree import pytree
 
 STUDENT, METHOD = ox.AxisTree(max_depth=1), ox.Dagger(rounds=1, samples=100, episodes=2)
 CHAIN = "gymnax:DiscountingChain-bsuite"
@@ -217,7 +216,6 @@ class NoStart(envs.Wrapper):
         return 1 // 0
 
 
-@pytree
 class Bare(ox.envs.Env):
     def reset(self, key):
         return 0, jnp.zeros(2)
@@ -229,7 +227,7 @@ class Bare(ox.envs.Env):
 @pytest.mark.parametrize(
     ("simulator", "cause", "original"),
     [
-        (Bare(spec_of(2, 2), 5, None, None), "step failed.*valve.*kinds.py", KeyError),
+        (Bare(spec_of(2, 2), 5), "step failed.*valve.*kinds.py", KeyError),
         (Branches(), "step failed.*kinds.py.*jnp.where", jax.errors.TracerBoolConversionError),
         (NoStart(envs.get_environment("fast")), "reset failed", ZeroDivisionError),
     ],

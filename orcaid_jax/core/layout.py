@@ -1,7 +1,7 @@
 """How an observation of several parts, or of categories, becomes one vector of named features."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,12 +40,13 @@ class Part:
     def flatten(self, xp: Any, obs: Any) -> Float[ArrayLike, "F"]:
         try:
             for step in self.path:
-                obs = obs[step]
+                named = isinstance(step, str) and not isinstance(obs, Mapping)
+                obs = getattr(obs, str(step)) if named else obs[step]
             values = xp.asarray(obs, np.float32).reshape(math.prod(self.shape))
-        except (LookupError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise OrcaidError(
                 f"the environment's observation has no {_name(self.path)} of shape {self.shape}, "
-                "as its observation space says"
+                "as its space or its first observation has"
             ) from error
         if not self.choices:
             return values
@@ -65,6 +66,7 @@ class Layout:
     """Parts follow each other in the order of their space, and categories become one-hot."""
 
     parts: tuple[Part, ...]
+    record: type | None = None  # the named tuple or dataclass that holds them, in place of a dict
 
     @property
     def features(self) -> tuple[Variable, ...]:
@@ -77,15 +79,15 @@ class Layout:
     def flatten(self, xp: Any, obs: Any) -> Float[ArrayLike, "F"]:
         return xp.concatenate([part.flatten(xp, obs) for part in self.parts])
 
-    def unflatten(self, features: Float[ArrayLike, "F"]) -> dict[Any, Any]:
-        """Of a dict. A tuple inside it comes back as a dict by place."""
+    def unflatten(self, features: Float[ArrayLike, "F"]) -> Any:
+        """Of a dict or a record. A tuple inside it comes back as a dict by place."""
         whole: dict[Any, Any] = {}
         for part, span in zip(self.parts, self._spans(), strict=True):
             inner = whole
             for step in part.path[:-1]:
                 inner = inner.setdefault(step, {})
             inner[part.path[-1]] = part.unflatten(features[span])  # type: ignore[index]
-        return whole
+        return whole if self.record is None else self.record(**whole)
 
     def places(self, entries: tuple[str, ...]) -> list[int]:
         """Where the features of these entries of a dict lie, in that order."""

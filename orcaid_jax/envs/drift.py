@@ -1,17 +1,18 @@
 """Whether a host simulator repeats an episode from its seed, as paired comparisons assume."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError, OrcaidWarning
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.failures import SimulatorFailed
+from orcaid_jax.envs.wrappers import attributes, layers
 
 _MOST_STEPS = 1000
 
@@ -20,9 +21,9 @@ class DoesNotRepeat(OrcaidWarning):
     pass
 
 
-def refuse_live_normalisers(layers: list[Any]) -> None:
+def refuse_live_normalisers(parts: list[Any]) -> None:
     """Gymnasium's own say that they are live, so their statistics need not be touched."""
-    live = [type(x).__name__ for x in layers if getattr(x, "update_running_mean", 0) == 1]
+    live = [type(x).__name__ for x in parts if getattr(x, "update_running_mean", 0) == 1]
     if live:
         raise _changes(
             " and ".join(live),
@@ -31,19 +32,19 @@ def refuse_live_normalisers(layers: list[Any]) -> None:
         )
 
 
-def repeats(first: Env, second: Env, simulator: Any) -> bool:
+def repeats(first: Adapter, second: Adapter, simulator: Any) -> bool:
     """Play one seed on two copies with different pasts. They may share `simulator`, the first's."""
-    counts = list(_running_counts(simulator, set()))
+    counts = _running_counts(simulator)
     _probe(first, seed=1)
     if _agree(_probe(first), _probe(second)):
         return True
-    for (owner, before), (_, after) in zip(counts, _running_counts(simulator, set()), strict=False):
+    for (owner, before), (_, after) in zip(counts, _running_counts(simulator), strict=False):
         if before != after:
             raise _changes(owner, "make it keep the statistics from training fixed")
     return _warned()
 
 
-def watch(env: Env) -> Callable[[], bool]:
+def watch(env: Adapter) -> Callable[[], bool]:
     """Play an episode now, and return a check that it still goes the same way. Slow drift shows."""
     before = _probe(env)
     return lambda: _agree(before, _probe(env)) or _warned()
@@ -60,22 +61,22 @@ def _warned() -> bool:
     warnings.warn(
         "The task does not repeat an episode from its seed, so episodes are not paired. It may be "
         "drifting as it is played, which makes returns and rules unreliable, or only noisy. Draw "
-        "all noise from self.np_random after super().reset(seed=seed), and let reset restore all "
-        "that step changes.",
+        "all noise from the key, or in Gymnasium from self.np_random after "
+        "super().reset(seed=seed), and let reset restore all that step changes.",
         DoesNotRepeat,
         stacklevel=2,
     )
     return False
 
 
-def _running_counts(simulator: Any, seen: set[int]) -> Iterator[tuple[str, float]]:
+def _running_counts(simulator: Any) -> list[tuple[str, float]]:
     """Of each object like a `RunningMeanStd`, in this simulator and in any that it holds."""
-    seen.add(id(simulator))
-    for value in getattr(simulator, "__dict__", {}).values():
-        if {"mean", "var", "count"} <= getattr(value, "__dict__", {}).keys():
-            yield type(simulator).__name__, float(np.sum(value.count))
-        elif hasattr(type(value), "step") and id(value) not in seen:
-            yield from _running_counts(value, seen)
+    return [
+        (type(layer).__name__, float(np.sum(value.count)))
+        for layer in layers(simulator)
+        for value in attributes(layer).values()
+        if {"mean", "var", "count"} <= attributes(value).keys()
+    ]
 
 
 def _agree(first: list[bytes], second: list[bytes]) -> bool:
@@ -83,7 +84,7 @@ def _agree(first: list[bytes], second: list[bytes]) -> bool:
     return all(a == b for a, b in zip(first, second, strict=False))
 
 
-def _probe(env: Env, seed: int = 0) -> list[bytes]:
+def _probe(env: Adapter, seed: int = 0) -> list[bytes]:
     """An episode of seeded random actions, up to any step that the simulator fails on.
 
     A policy may never take such actions, so a failure is left to the real episodes. But one that
@@ -95,16 +96,16 @@ def _probe(env: Env, seed: int = 0) -> list[bytes]:
     return steps
 
 
-def _play(env: Env, seed: int) -> tuple[list[bytes], SimulatorFailed | None]:
+def _play(env: Adapter, seed: int) -> tuple[list[bytes], SimulatorFailed | None]:
     state, obs = env.reset(jax.random.key(seed))
     rng, row = np.random.default_rng(seed), np.array(obs, float)
     steps = [row.tobytes()]
     for _ in range(min(env.horizon, _MOST_STEPS)):
-        playable = row.shape == (len(env.spec.features),) and np.isfinite(row).all()
-        if not (playable and env.spec.legal(row).any()):
+        playable = row.shape[-1:] == (len(env.spec.features),) and np.isfinite(row).all()
+        if not (playable and env.spec.head.legal(row).any()):
             break
         try:
-            state, obs, reward, done = env.step(state, _random_action(rng, env.spec, row))
+            state, obs, reward, done = env.step(state, random_action(rng, env.spec, row))
         except SimulatorFailed as error:
             return steps, error
         row = np.array(obs, float)
@@ -114,7 +115,7 @@ def _play(env: Env, seed: int) -> tuple[list[bytes], SimulatorFailed | None]:
     return steps, None
 
 
-def _random_action(rng: np.random.Generator, spec: Spec, obs: Float[np.ndarray, "F"]) -> Any:
+def random_action(rng: np.random.Generator, spec: Spec, obs: Float[np.ndarray, "F"]) -> Any:
     low, high = spec.action_bounds
     ranges = np.where(np.isfinite(high - low), [low, high], [[-1], [1]])
-    return spec.action(np, rng.uniform(*ranges), obs)
+    return spec.head.action(np, rng.uniform(*ranges, (*obs.shape[:-1], len(low))), obs)

@@ -1,82 +1,66 @@
-"""gymnax environments."""
+"""Environments with gymnax's methods. Only those made by name need gymnax itself."""
 
 import dataclasses
 import functools
 import inspect
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
-import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments.classic_control import (
-    Acrobot,
-    CartPole,
-    ContinuousMountainCar,
-    MountainCar,
-    Pendulum,
-)
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.layout import Layout
 from orcaid_jax.core.pytree import is_traced, pytree, static
-from orcaid_jax.envs.failures import batched, check_one_reward, reported
-from orcaid_jax.envs.purity import refuse_impure
-from orcaid_jax.envs.spaces import describe_spaces
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.envs import purity
+from orcaid_jax.envs.carry import as_carry, is_numeric, types_of
+from orcaid_jax.envs.failures import as_tuple, check_one_reward, reported
+from orcaid_jax.envs.spaces import describe_observation, describe_spaces
+from orcaid_jax.envs.tasks import within_limit
+from orcaid_jax.envs.wrappers import Snapshot, episode_limits, is_stock, layers
 
-
-class _WalledMountainCar(ContinuousMountainCar):
-    """Stops the car at the left wall, as Gymnasium does and gymnax does not."""
-
-    def step_env(self, key: PRNGKeyArray, state: Any, action: Array, params: Any) -> Any:
-        _, state, *outcome = super().step_env(key, state, action, params)
-        hit_wall = (state.position <= params.min_position) & (state.velocity < 0)
-        state = state.replace(velocity=jnp.where(hit_wall, 0.0, state.velocity))
-        return self.get_obs(state), state, *outcome
-
-
-_MOUNTAIN_CAR = _WalledMountainCar()
-_TASKS = {task: task.__name__ for task in (Acrobot, CartPole, MountainCar, Pendulum)}
-_TASKS[_WalledMountainCar] = "MountainCarContinuous"
-# One object for each name, since a new object would recompile.
-_make_once = functools.cache(gymnax.make)
+_LIMIT = "max_steps_in_episode"
 _TRIAL_EPISODES = 8
 
 
 @pytree
-class GymnaxEnv(Env):
-    simulator: Any = static()
+class GymnaxEnv(Adapter):
+    simulator: Snapshot = static()
     action_shape: tuple[int, ...] = static()
-    params: Any
+    params: Any  # in a `Snapshot`, if JAX cannot take them
 
     @reported("reset")
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
         key, reset_key = jax.random.split(key)
-        obs, state = self.simulator.reset(reset_key, self.params)
+        obs, state = _reset(self.simulator.copy, reset_key, self.params)
         return (key, state), self.flatten(jnp, obs)
 
     @reported("step")
     def step(self, state: Any, action: ArrayLike) -> Step:
-        key, step_key = jax.random.split(state[0])
-        action = jnp.asarray(action, int if self.spec.discrete else float).reshape(
-            self.action_shape
-        )
+        (key, step_key), before = jax.random.split(state[0]), types_of(state[1])
+        action = jnp.asarray(action, self.spec.head.action_dtype).reshape(self.action_shape)
         # `step`, although it also resets: `step_env` would bypass the user's wrappers.
-        obs, inner, reward, *ends, info = self.simulator.step(
-            step_key, state[1], action, self.params
+        outcome = self.simulator.copy.step(step_key, state[1], action, _unpacked(self.params))
+        obs, inner, reward, *ends, info = as_tuple(
+            outcome, "step", "obs, state, reward, done, info", also=6
         )
         check_one_reward(reward)
         # The reset must not hide a NaN in an episode's last observation.
-        obs, last = (self.flatten(jnp, x) for x in (obs, info.get("final_observation", obs)))
-        obs = jnp.where(jnp.isfinite(last).all(), obs, jnp.nan)
-        return Step((key, inner), obs, reward, jnp.array(ends).any())
+        last = jax.tree.leaves((info or {}).get("final_observation"))
+        sound = jnp.array([jnp.isfinite(part).all() for part in last]).all()
+        obs = jnp.where(sound, self.flatten(jnp, obs), jnp.nan)
+        return Step((key, as_carry(inner, before)), obs, reward, jnp.array(ends).any())
 
-    def check(self) -> None:
-        refuse_impure(self, _layers)
+    def current(self) -> Self:
+        params = self.params.renewed() if isinstance(self.params, Snapshot) else self.params
+        return purity.renewed(dataclasses.replace(self, params=params))
 
 
-def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
+def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Adapter:
     try:
         source = _make(name, options)
     except (ValueError, TypeError) as error:
@@ -84,28 +68,33 @@ def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
     return from_object(source, horizon)
 
 
-def from_object(source: Any, horizon: int | None) -> Env:
-    simulator, params = source if isinstance(source, tuple) else (source, source.default_params)
+def from_object(source: Any, horizon: int | None) -> Adapter:
+    simulator, params = source if type(source) is tuple else (source, None)
     simulator = unwrapped(simulator)
-    if type(simulator) is ContinuousMountainCar:
-        simulator = _MOUNTAIN_CAR
-    if any(type(layer).__name__ == "VecEnv" for layer in _layers(simulator)):  # as in PureJaxRL
-        raise batched("by VecEnv", "the one inside that wrapper")
-    env = _adapt(simulator, params)
+    params = getattr(simulator, "default_params", None) if params is None else params
+    classic = type(simulator).__module__.startswith("gymnax.environments.classic_control")
+    task = type(simulator).__name__ if classic else None
+    if task == "ContinuousMountainCar":
+        from orcaid_jax.envs.mountain_car import MOUNTAIN_CAR
+
+        simulator, task = MOUNTAIN_CAR, "MountainCarContinuous"
+    if not (hasattr(params, _LIMIT) and hasattr(params, "replace")):
+        return _adapt(simulator, params, task, horizon)
+    env = _adapt(simulator, params, task, None)
     if horizon is None or horizon <= env.horizon:  # rollouts stop there, unknown to the task
         return dataclasses.replace(env, horizon=horizon or env.horizon)
     if _depends_on_limit(env, horizon):
         raise OrcaidError(
             f"horizon={horizon} is beyond this environment's own limit of {env.horizon} steps, on "
-            "which its observations or rewards depend; to change the task, set its parameter "
-            "max_steps_in_episode"
+            f"which its observations or rewards depend; to change the task, set its parameter "
+            f"{_LIMIT}"
         )
-    return _adapt(simulator, _changed(params, max_steps_in_episode=horizon))
+    return _adapt(simulator, _changed(params, max_steps_in_episode=horizon), task, horizon)
 
 
 def unwrapped(source: Any) -> Any:
     """The task inside one of gymnax's wrappers for another API. A subclass may change it."""
-    match type(source).__name__:
+    match type(source).__name__ if is_stock(source) else None:
         case "GymnaxToGymWrapper":
             return source._env, source.env_params
         case "GymnaxToDmEnvWrapper":
@@ -118,17 +107,27 @@ def unwrapped(source: Any) -> Any:
 def _make(name: str, options: dict[str, Any]) -> tuple[Any, Any]:
     """Each option goes to the parameters, to the constructor, or to both if both have it."""
     try:
-        simulator, params = _make_once(name)
+        simulator, params = _new_once(name)
     except TypeError:  # the constructor needs an argument
-        return gymnax.make(name, **options)
+        return _new(name, **options)
     fields = [field.name for field in dataclasses.fields(params)]
     keywords = inspect.signature(type(simulator)).parameters
     arguments = {key: x for key, x in options.items() if key in keywords or key not in fields}
     try:
-        simulator, params = gymnax.make(name, **arguments) if arguments else (simulator, params)
+        simulator, params = _new(name, **arguments) if arguments else (simulator, params)
     except TypeError as error:
         raise TypeError(f"{error}; it takes {', '.join([*keywords, *fields])}") from error
     return simulator, _changed(params, **{key: options[key] for key in options.keys() & fields})
+
+
+def _new(name: str, /, **arguments: Any) -> tuple[Any, Any]:
+    import gymnax  # slow to import
+
+    return gymnax.make(name, **arguments)
+
+
+# One object for each name, since a new object would recompile.
+_new_once = functools.cache(_new)
 
 
 def _changed(params: Any, **values: Any) -> Any:
@@ -144,27 +143,73 @@ def _changed(params: Any, **values: Any) -> Any:
     return params.replace(**values)
 
 
-def _layers(simulator: Any) -> list[Any]:
-    inner = vars(simulator).get("_env")
-    return [simulator] if inner is None else [simulator, *_layers(inner)]
-
-
-def _adapt(simulator: Any, params: Any) -> GymnaxEnv:
-    task = _TASKS.get(type(simulator))
+def _adapt(simulator: Any, params: Any, task: str | None, horizon: int | None) -> GymnaxEnv:
+    limit = params.get(_LIMIT) if isinstance(params, Mapping) else getattr(params, _LIMIT, None)
     try:
-        seen, taken = simulator.observation_space(params), simulator.action_space(params)
+        spaces = simulator.observation_space, simulator.action_space
+        seen, taken = (space(params) if callable(space) else space for space in spaces)
         spec, layout = describe_spaces(task, seen, taken)
-        steps = int(params.max_steps_in_episode)
+        limits = episode_limits(simulator) + ([] if limit is None else [int(limit)])
     except jax.errors.JAXTypeError as error:
         raise OrcaidError(
             "the time limit or bounds are traced; call ox.envs.make outside jit"
         ) from error
-    return GymnaxEnv(spec, steps, task, layout, simulator, tuple(taken.shape), params)
+    if not all(map(is_numeric, jax.tree.leaves(params))):
+        params = Snapshot.of(params)
+    simulator, shape = Snapshot.of(simulator), tuple(getattr(taken, "shape", ()))
+    spec, layout = _as_wrapped(simulator, params, spec, layout)
+    return GymnaxEnv(spec, within_limit(horizon, *limits), task, layout, simulator, shape, params)
+
+
+def _reset(simulator: Any, key: PRNGKeyArray, params: Any) -> tuple[Any, ...]:
+    return as_tuple(simulator.reset(key, _unpacked(params)), "reset", "obs, state")
+
+
+def _unpacked(params: Any) -> Any:
+    return params.copy if isinstance(params, Snapshot) else params
+
+
+def _as_wrapped(
+    simulator: Snapshot, params: Any, spec: Spec, layout: Layout | None
+) -> tuple[Spec, Layout | None]:
+    """A wrapper may change the observation, and still forward the space that it had before."""
+    if not _forwarding(simulator.copy):
+        return spec, layout
+    unbounded = layout is None and np.isinf(spec.feature_bounds).all()
+    if not (unbounded or is_traced(params) or _first_observation(simulator, params)[1]):
+        return spec, layout
+    obs, _ = _first_observation.eval_shape(simulator, params)
+    return describe_observation(obs, spec.actions, spec.discrete)
+
+
+def _forwarding(simulator: Any) -> list[Any]:
+    """The wrappers that have a `reset` of their own, and no observation space."""
+    return [
+        layer
+        for layer in layers(simulator)[:-1]
+        if hasattr(type(layer), "reset") and not hasattr(type(layer), "observation_space")
+        if hasattr(layers(layer)[1], "observation_space") and not is_stock(layer)
+    ]
+
+
+@jax.jit
+@reported("reset")
+def _first_observation(simulator: Snapshot, params: Any) -> tuple[Any, Bool[Array, ""]]:
+    """With whether a wrapper that forwards its space has changed it."""
+
+    def seen(layer: Any) -> Any:
+        return _reset(layer, jax.random.key(0), params)[0]
+
+    def flat(layer: Any) -> Float[Array, "F"]:
+        return jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(seen(layer))])
+
+    same = [jnp.array_equal(flat(x), flat(layers(x)[1])) for x in _forwarding(simulator.copy)]
+    return seen(simulator.copy), ~jnp.array(same).all()
 
 
 def _depends_on_limit(env: GymnaxEnv, longer: int) -> bool:
     """Whether random episodes go otherwise, before the task's own limit, if that is raised."""
-    params = env.simulator.default_params if is_traced(env.params) else env.params
+    params = env.simulator.copy.default_params if is_traced(env.params) else env.params
     own, raised = (
         dataclasses.replace(env, params=_changed(params, max_steps_in_episode=limit))
         for limit in (env.horizon, longer)
@@ -180,7 +225,7 @@ def _random_episodes(env: GymnaxEnv) -> tuple[Float[Array, "E T F"], Float[Array
     def step(carry: tuple[Any, Array, Bool[Array, ""]], key: PRNGKeyArray) -> Any:
         state, obs, going = carry
         values = jax.random.uniform(key, (len(env.spec.actions),), minval=-1)
-        after = env.step(state, env.spec.action(jnp, values, obs))
+        after = env.step(state, env.spec.head.action(jnp, values, obs))
         record = jnp.where(going, obs, 0), jnp.where(going, after.reward, 0)
         return (after.state, after.obs.astype(obs.dtype), going & ~after.done), record
 

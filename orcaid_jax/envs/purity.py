@@ -1,9 +1,7 @@
 """Whether a JAX simulator is a function of its key and state, as tracing assumes."""
 
 import contextlib
-import functools
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,40 +12,27 @@ from jax.extend.core import ClosedJaxpr
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.policy import fingerprint, leaf_bytes
 from orcaid_jax.core.pytree import is_traced
-from orcaid_jax.envs.failures import SimulatorFailed
+from orcaid_jax.envs.failures import IMPURE, SimulatorFailed
+from orcaid_jax.envs.wrappers import Snapshot, is_stock, layers
 
 
-def is_stock(layers: list[Any]) -> bool:
-    """Whether the simulator and its wrappers are all their libraries' own."""
-    return all(type(layer).__module__.startswith(("brax.", "gymnax.")) for layer in layers)
+def renewed(env: Any) -> Any:
+    """An adapter of gymnax's or brax's methods, with its simulator as it is now."""
+    env = replace(env, simulator=env.simulator.renewed())
+    if not is_stock(*layers(env.simulator.original)):
+        _refuse_impure.eval_shape(env)
+    return env
 
 
-def copied(layers: list[Any]) -> list[Any]:
-    """Shallow copies that wrap each other. They catch stored tracers, and miss `jit`'s cache."""
-    copies = {id(layer): object.__new__(type(layer)) for layer in layers}
-    for layer in layers:
-        vars(copies[id(layer)]).update({k: copies.get(id(v), v) for k, v in vars(layer).items()})
-    return list(copies.values())
-
-
-def refuse_impure(env: Any, layers_of: Callable[[Any], list[Any]]) -> None:
+@jax.jit  # so as to check each once; nothing is compiled
+def _refuse_impure(env: Any) -> None:
     """Tracing would freeze a value that Python keeps or draws, so two traces must be the same."""
-    if not is_stock(layers_of(env.simulator)):
-        _compare_traces.eval_shape(env, layers_of)
-
-
-@functools.partial(jax.jit, static_argnums=1)  # so as to check each once; nothing is compiled
-def _compare_traces(env: Any, layers_of: Callable[[Any], list[Any]]) -> None:
-    used = copied(layers_of(env.simulator))
-    first = _trace(replace(env, simulator=used[0]))
+    used = Snapshot.of(env.simulator.original)
+    first = _trace(replace(env, simulator=used))
     with contextlib.suppress(SimulatorFailed):  # on a tracer that the first one left
-        if same_traces(first, _trace(replace(env, simulator=copied(used)[0]))):
+        if same_traces(first, _trace(replace(env, simulator=Snapshot.of(used.copy)))):
             return
-    raise OrcaidError(
-        "the task changes as it is played: its reset or step keeps values in Python, or draws "
-        "random numbers there, which JAX would freeze; keep them in the state that it returns, "
-        "and draw from its key"
-    )
+    raise OrcaidError(IMPURE)
 
 
 def _trace(env: Any) -> ClosedJaxpr:
@@ -55,7 +40,7 @@ def _trace(env: Any) -> ClosedJaxpr:
         state, obs = env.reset(key)
         return obs, env.step(state, action)
 
-    action = jnp.int32(0) if env.spec.discrete else jnp.zeros(len(env.spec.actions), jnp.float32)
+    action = jnp.zeros(env.spec.head.action_shape, env.spec.head.action_dtype)
     return jax.make_jaxpr(first_step)(env, jax.random.key(0), action)
 
 

@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.devices import by_shard
 from orcaid_jax.core.env import Env, Step
-from orcaid_jax.core.errors import OrcaidError, Status, first_failure
+from orcaid_jax.core.errors import Status, first_failure
 from orcaid_jax.core.policy import Actor, HostPolicy, act_on_rows
-from orcaid_jax.envs.failures import reported
+from orcaid_jax.envs.failures import check_width, reported
 
 # Sets the coins that give the teacher its turns apart from the episode that shares their key.
 _TURN_STREAM = 0xC014
@@ -29,9 +29,8 @@ class Episodes(NamedTuple):
 
 def host_reason(env: Env, *actors: Actor | None) -> str | None:
     """Why these episodes cannot be compiled. None if they can."""
-    if env.lanes is not None:
-        return "the simulator runs on the host, as Gymnasium's do"
-    return next((actor.reason for actor in actors if isinstance(actor, HostPolicy)), None)
+    on_host = (actor.reason for actor in actors if isinstance(actor, HostPolicy))
+    return env.host_reason or next(on_host, None)
 
 
 def runs_on_device(env: Env, *actors: Actor | None) -> bool:
@@ -147,9 +146,7 @@ def _in_step(
 def _on_host(
     keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: ArrayLike
 ) -> Episodes:
-    begin, advance = (
-        (_compiled_begin, _compiled_advance) if env.lanes is None else (_begin, _advance)
-    )
+    begin, advance = (_begin, _advance) if env.on_host else (_compiled_begin, _compiled_advance)
     log = _blank(np, len(keys), env)._replace(returns=np.zeros(len(keys)))
     turns = np.asarray(_teacher_turns(keys, env.horizon, jnp.float32(share))).repeat(env.agents, 1)
     obs, living = np.zeros_like(log.obs[:, 0]), np.zeros_like(log.alive[:, 0])
@@ -200,9 +197,9 @@ def _decide(
     """Each episode's actions, and the checks on them. A dead agent takes its first legal one."""
     lost = acting & _broken(xp, values)
     checks = [(lost & taught, Status.TEACHER), (lost, Status.POLICY)]
-    if env.spec.masked:
-        checks.insert(0, (acting & ~env.spec.legal(rows).any(axis=1), Status.MASK))
-    actions = env.spec.action(xp, xp.where(acting[:, None], values, 0), rows)
+    if (mask := env.spec.head.mask(rows)) is not None:
+        checks.insert(0, (acting & ~mask.any(axis=1), Status.MASK))
+    actions = env.spec.head.action(xp, xp.where(acting[:, None], values, 0), rows)
     by_team = actions.reshape(-1, env.agents, *actions.shape[1:])
     return by_team if env.agents > 1 else actions, checks
 
@@ -226,26 +223,18 @@ def _checked(
 @reported("reset")
 def _begin(env: Env, key: PRNGKeyArray) -> tuple[Any, ArrayLike, ArrayLike]:
     state, obs = env.reset(key)
-    _check_width(obs, env)
+    check_width(obs, env.spec)
     return state, obs, env.alive(state)
 
 
 @reported("step")
 def _advance(env: Env, state: Any, action: ArrayLike) -> tuple[Any, ...]:
     step: Step = env.step(state, action)
-    _check_width(step.obs, env)
+    check_width(step.obs, env.spec)
     return *step, env.alive(step.state), env.won(step.state)
 
 
 _compiled_begin, _compiled_advance = jax.jit(_begin), jax.jit(_advance)
-
-
-def _check_width(obs: ArrayLike, env: Env) -> None:
-    if np.shape(obs)[-1] != len(env.spec.features):
-        raise OrcaidError(
-            f"the environment returned an observation of shape {np.shape(obs)[-1:]}, "
-            f"but its observation space has {len(env.spec.features)} features"
-        )
 
 
 def _like(new: Array, old: Array) -> Array:

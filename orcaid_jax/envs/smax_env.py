@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxmarl.environments.smax import smax_env
 from jaxmarl.environments.smax.heuristic_enemy_smax_env import EnemySMAX, HeuristicEnemySMAX
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec, choices, variables
@@ -34,13 +34,9 @@ _STALKERS_AND_CRAWLER = "2s_vs_1sc"
 
 
 @pytree
-class SmaxEnv(Env):
-    has_wins: ClassVar[bool] = True
+class SmaxEnv(Adapter):
     simulator: Any = static()
-
-    @property
-    def agents(self) -> int:
-        return self.simulator.num_allies
+    agents: int = static()
 
     @reported("reset")
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "M F"]]:
@@ -66,14 +62,14 @@ class SmaxEnv(Env):
         return jnp.float32([jnp.append(obs[name], legal[name]) for name in self.simulator.agents])
 
 
-def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
+def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Adapter:
     # One object for each name, since a new object would recompile.
     if horizon is not None:
         options = {"max_steps": horizon} | options
     return from_object((_make if options else _make_once)(name, **options), horizon)
 
 
-def from_object(simulator: Any, horizon: int | None) -> Env:
+def from_object(simulator: Any, horizon: int | None) -> Adapter:
     if not isinstance(simulator, EnemySMAX):
         raise OrcaidError(
             f"of JaxMARL's tasks only SMAX with an enemy is supported, such as HeuristicEnemySMAX "
@@ -81,8 +77,8 @@ def from_object(simulator: Any, horizon: int | None) -> Env:
         )
     if (simulator.action_type, simulator.observation_type) != ("discrete", "unit_list"):
         raise OrcaidError("SMAX needs its default action_type and observation_type")
-    limit = simulator.max_steps + 1  # SMAX tests its clock before it ticks
-    return SmaxEnv(_describe(simulator), within_limit(horizon, limit), None, None, simulator)
+    horizon = within_limit(horizon, simulator.max_steps + 1)  # it tests its clock before it ticks
+    return SmaxEnv(_describe(simulator), horizon, None, None, simulator, simulator.num_allies)
 
 
 def _describe(simulator: Any) -> Spec:

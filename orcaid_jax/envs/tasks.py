@@ -3,6 +3,8 @@
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.spec import Bounds, Spec, variables
 
+MAX_HORIZON = 100_000
+DEFAULT_HORIZON = 1000  # as in brax.envs.create
 _BINARY = ("left_leg_contact", "right_leg_contact")
 _LANDER = f"x y vx vy angle angvel {' '.join(_BINARY)}"
 _DOUBLE_PENDULUM = (
@@ -80,14 +82,14 @@ def describe(
     )
 
 
-def within_limit(horizon: int | None, limit: int) -> int:
-    """The horizon of an environment that ends its episodes itself, after `limit` steps."""
-    if horizon is not None and horizon > limit:
+def within_limit(horizon: int | None, *limits: int) -> int:
+    """The horizon of an environment that ends its episodes itself, at the first of any limits."""
+    if limits and horizon is not None and horizon > min(limits):
         raise OrcaidError(
-            f"horizon={horizon} is beyond this environment's own limit of {limit} steps; "
-            "make it by name, or without its limit"
+            f"horizon={horizon} is beyond this environment's own limit of {min(limits)} steps; "
+            "make it by name, or with a longer limit"
         )
-    return horizon or limit
+    return horizon or min(limits, default=DEFAULT_HORIZON)
 
 
 def _of_width(width: int, layouts: list[str]) -> list[str] | None:
