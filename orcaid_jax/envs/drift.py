@@ -117,5 +117,5 @@ def _play(env: Adapter, seed: int) -> tuple[list[bytes], SimulatorFailed | None]
 
 def random_action(rng: np.random.Generator, spec: Spec, obs: Float[np.ndarray, "F"]) -> Any:
     low, high = spec.action_bounds
-    ranges = np.where(np.isfinite(high - low), [low, high], [[-1], [1]])
-    return spec.head.action(np, rng.uniform(*ranges, (*obs.shape[:-1], len(low))), obs)
+    low, high = np.where(np.isfinite(high - low), [low, high], [[-1], [1]])
+    return spec.head.action(np, rng.uniform(low, high, (*obs.shape[:-1], len(low))), obs)

@@ -126,7 +126,8 @@ def _reset(source: Env, key: PRNGKeyArray) -> tuple[Any, ...]:
 
 
 def _describe(source: Env) -> tuple[Spec, Any]:
-    given, found = getattr(source, "spec", None), []
+    given = getattr(source, "spec", None)
+    found: list[Any] = []
     if not isinstance(given, Spec | None):
         raise OrcaidError(f"an Env's spec must be an ox.Spec, not {type(given).__name__}")
     actions = _actions(source) if given is None else given.actions
@@ -158,7 +159,7 @@ def _actions(source: Env) -> tuple[Variable, ...]:
     if is_traced(bounds):
         raise OrcaidError("action_bounds are traced; give them as Python or NumPy numbers")
     sides = bounds if np.iterable(bounds) else ()
-    width = max(map(np.size, sides), default=1)  # type: ignore[arg-type]
+    width = max(map(np.size, sides), default=1)
     if width == 1 and isinstance(source.action_names, list | tuple):
         width = len(source.action_names)
     return variables("action", width, bounds=bounds)  # type: ignore[arg-type]

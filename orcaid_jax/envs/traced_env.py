@@ -87,9 +87,8 @@ class TracedEnv(Adapter):
 
 def traced(own: Any) -> TracedEnv:
     """Of an `OwnEnv`."""
-    described = own.spec, own.horizon, None, own.layout
-    kind = {"agents": own.agents, "counts_wins": own.has_wins}
-    return TracedEnv(*described, **_traces(own), **kind, own=own)
+    parts = _traces(own) | {"agents": own.agents, "counts_wins": own.has_wins, "own": own}
+    return TracedEnv(own.spec, own.horizon, None, own.layout, **parts)
 
 
 @contextlib.contextmanager
@@ -111,7 +110,8 @@ def _traces(own: Any) -> dict[str, Any]:
 
     def trace(name: str, *arguments: Any) -> tuple[ClosedJaxpr, Any]:
         def call(params: dict[int, Array], *arguments: Any) -> Any:
-            source = structure.unflatten(params.get(i, leaf) for i, leaf in enumerate(leaves))
+            filled = [params.get(place, leaf) for place, leaf in enumerate(leaves)]
+            source = jax.tree.unflatten(structure, filled)
             return _arrays(getattr(replace(own, source=source), name)(*arguments))
 
         return jax.make_jaxpr(call, return_shape=True)(params, *arguments)

@@ -48,7 +48,7 @@ class Batching(NamedTuple):
         batch = min(max(_SCORED_STEPS // (env.horizon * env.agents), fewest), most)
         factor = env.spec.head.pick(_FACTORS)
         most_scored = 1 if method.episodes else factor * most // batch
-        steps = _SCORED_STEPS * (factor if env.lanes is None else min(factor, _HOST_FACTOR))
+        steps = _SCORED_STEPS * (min(factor, _HOST_FACTOR) if env.on_host else factor)
         return cls(method.episodes or batch, most_scored, method.sets, steps, method.steps)
 
     def empty(self, spec: Spec) -> RolloutBatch:
