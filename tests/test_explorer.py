@@ -226,12 +226,12 @@ def test_served_sliders_set_qpos_and_qvel_and_the_picture_follows(page, tmp_path
         assert status(state, Host="elsewhere.invalid") == status(state, Origin="null") == 403
 
 
-def test_classic_tasks_are_posed_by_their_state_and_others_are_refused():
-    from orcaid_jax.envs.posing import Poser
+def test_classic_tasks_can_have_their_state_set_and_others_are_refused():
+    from orcaid_jax.envs.set_state import StateSetter
 
-    poser = Poser(ox.envs.make(gymnasium.make("Pendulum-v1")))
-    assert [control.name for control in poser.controls] == ["theta", "theta_dot"]
-    np.testing.assert_allclose(poser.observe([np.pi / 2, 3]), [0, 1, 3], atol=1e-6)
+    setter = StateSetter(ox.envs.make(gymnasium.make("Pendulum-v1")))
+    assert [control.name for control in setter.controls] == ["theta", "theta_dot"]
+    np.testing.assert_allclose(setter.observe([np.pi / 2, 3]), [0, 1, 3], atol=1e-6)
     for name, cause in ("gymnax:Pendulum-v1", "Gymnasium's"), ("gymnasium:Taxi-v4", "no mask"):
         with pytest.raises(ox.OrcaidError, match=cause):
-            Poser(ox.envs.make(name))
+            StateSetter(ox.envs.make(name))

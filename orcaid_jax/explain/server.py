@@ -55,22 +55,22 @@ def serve(
     check_count("port", port, 0, 65_535)
     rules = simplify(rules)
     env, actor = wrap(make(env), teacher, players=[rules])
-    poser = optional_import("orcaid_jax.envs.posing", "gymnasium").Poser(env)
+    setter = optional_import("orcaid_jax.envs.set_state", "gymnasium").StateSetter(env)
     data = contents(rules, record(key, env, rules, teacher, episodes))
-    page = render(data | {"controls": [control._asdict() for control in poser.controls]})
+    page = render(data | {"controls": [control._asdict() for control in setter.controls]})
 
     def pose(values: list[float]) -> dict[str, Any]:
-        if len(values) != len(poser.controls):
-            raise OrcaidError(f"the state has {len(poser.controls)} numbers, not {len(values)}")
-        obs = poser.observe(values)
-        answer = {"state": as_printed(obs).tolist(), "picture": _data_url(poser.picture())}
+        if len(values) != len(setter.controls):
+            raise OrcaidError(f"the state has {len(setter.controls)} numbers, not {len(values)}")
+        obs = setter.observe(values)
+        answer = {"state": as_printed(obs).tolist(), "picture": _data_url(setter.picture())}
         if actor is not None:
             answer["teacher"] = env.spec.head.action(
                 np, np.asarray(actor.values(obs)), obs
             ).tolist()
         return answer
 
-    pose([control.value for control in poser.controls])  # so that a failure to draw comes first
+    pose([control.value for control in setter.controls])  # so that a failure to draw comes first
     try:
         # One thread, since OpenGL draws only on that which it started on.
         server = HTTPServer((_LOOPBACK, port), _handler(page.html.encode(), pose))

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.envs.gymnasium_env import GymnasiumEnv, layers_of
 
@@ -24,10 +24,10 @@ class Control(NamedTuple):
     value: float
 
 
-class Poser:
+class StateSetter:
     """For MuJoCo's tasks, and for those that keep a `state` array, as the classic ones do."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Adapter) -> None:
         if not isinstance(env, GymnasiumEnv) or env.mask_apart:
             raise OrcaidError("to set its state, the task must be Gymnasium's, with no mask")
         simulator = next(env.simulators)
@@ -82,7 +82,7 @@ def _joints(core: Any) -> list[Control]:
     return controls
 
 
-def _states(core: Any, env: Env) -> list[Control]:
+def _states(core: Any, env: Adapter) -> list[Control]:
     values, features = np.asarray(core.state, float).tolist(), env.spec.features
     known = [(name, -math.pi, math.pi) for name in _ANGLES.get(env.task or "", [])]
     if env.task:
