@@ -1,6 +1,5 @@
 """The observations that users hand to a policy: one, or a batch."""
 
-import math
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.pytree import vmap_in_blocks
 from orcaid_jax.core.spec import Spec, choices
 
 _BLOCK_ROWS = 1024  # at a time, which bounds memory
@@ -69,10 +69,6 @@ def _compiled(
 ) -> Array:
     if obs.ndim == 1:
         return method(policy, obs)
-    count, rows = math.prod(obs.shape[:-1]), obs.reshape(-1, obs.shape[-1])
-    # Equal blocks, since a remainder would compile the policy twice.
-    blocks = max(-(-count // _BLOCK_ROWS), 1)
-    rows = jnp.pad(rows, ((0, -count % blocks), (0, 0))).reshape(blocks, -1, obs.shape[-1])
-    results = jax.lax.map(jax.vmap(lambda row: method(policy, row)), rows)
-    each = results.shape[2:]
-    return results.reshape(-1, *each)[:count].reshape(obs.shape[:-1] + each)
+    rows = obs.reshape(-1, obs.shape[-1])
+    results = vmap_in_blocks(lambda row: method(policy, row), rows, _BLOCK_ROWS)
+    return results.reshape(obs.shape[:-1] + results.shape[1:])

@@ -1,6 +1,7 @@
 """Frozen dataclasses that are JAX pytrees."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -56,6 +57,17 @@ def stack(entries: list[T]) -> T:
 def put(batch: T, index: Any, entry: T) -> T:
     """Set one place on the leading axis of every array in a pytree."""
     return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), batch, entry)
+
+
+def vmap_in_blocks(function: Callable[[Any], T], batch: Any, most: int) -> T:
+    """`vmap` over at most `most` at a time. Blocks are equal, since a rest would compile again."""
+    count = len(jax.tree.leaves(batch)[0])
+    blocks = max(-(-count // most), 1)
+    size = -(-count // blocks)
+    padded = jax.tree.map(lambda x: jnp.concatenate([x, x[: -count % blocks]]), batch)
+    split = jax.tree.map(lambda x: x.reshape(blocks, size, *x.shape[1:]), padded)
+    results = jax.lax.map(jax.vmap(function), split)
+    return jax.tree.map(lambda x: x.reshape(blocks * size, *x.shape[2:])[:count], results)
 
 
 def is_traced(tree: Any) -> bool:

@@ -14,14 +14,12 @@ from jaxtyping import Float, PRNGKeyArray
 from orcaid_jax.core.atomic import check_writable, write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
-from orcaid_jax.core.run import Run
 from orcaid_jax.explain.recording import Recording, record
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules import text
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.rules.simplify import RulesLike, simplify
 
 _SCRIPTS = "rules", "dom", "sliders", "map", "episodes", "simulator", "main"
 # The map alone works out every condition at tens of thousands of points.
@@ -40,7 +38,7 @@ class Page:
 
 
 def explore(
-    rules: Run | Policy,
+    rules: RulesLike,
     path: PathLike | None = None,
     *,
     env: Any = None,

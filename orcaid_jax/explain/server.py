@@ -15,15 +15,13 @@ from pydantic import Field, TypeAdapter
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
-from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
-from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.envs import make
 from orcaid_jax.explain.explorer import contents, render
 from orcaid_jax.explain.recording import record
 from orcaid_jax.kernels.decimals import as_printed
-from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.rules.simplify import RulesLike, simplify
 from orcaid_jax.teachers.wrapping import wrap
 
 _LOOPBACK = "127.0.0.1"
@@ -32,7 +30,7 @@ _STATE = TypeAdapter(list[Annotated[float, Field(ge=-1e9, le=1e9)]])
 
 
 def serve(
-    rules: Run | Policy,
+    rules: RulesLike,
     env: Any,
     teacher: PolicyFn | None = None,
     *,

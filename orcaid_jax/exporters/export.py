@@ -8,15 +8,13 @@ import jax
 from orcaid_jax.core.atomic import write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.model import Policy
-from orcaid_jax.core.run import Run
 from orcaid_jax.exporters.to_c import as_c
 from orcaid_jax.exporters.to_latex import as_latex
 from orcaid_jax.exporters.to_markdown import as_markdown
 from orcaid_jax.exporters.to_onnx import as_onnx
 from orcaid_jax.exporters.to_python import as_python
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.rules.simplify import RulesLike, simplify
 
 _FORMATS: dict[str, Callable[[RuleSet], str | bytes]] = {
     ".py": as_python,
@@ -27,7 +25,7 @@ _FORMATS: dict[str, Callable[[RuleSet], str | bytes]] = {
 }
 
 
-def export(rules: Run | Policy, path: PathLike) -> None:
+def export(rules: RulesLike, path: PathLike) -> None:
     """Write rules in the format that the suffix names: .py, .c, .onnx, .md or .tex."""
     plain = jax.device_get(simplify(rules))
     suffix = Path(path).suffix.lower()

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -11,7 +10,7 @@ from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import raise_on
 from orcaid_jax.core.policy import Actor, HostPolicy
 from orcaid_jax.core.progress import Progress
-from orcaid_jax.core.pytree import stack
+from orcaid_jax.core.pytree import stack, vmap_in_blocks
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.evaluation.report import gain_interval
 from orcaid_jax.rules.override import Override
@@ -74,12 +73,8 @@ def _on_device(
     def returns(rules: RuleSet) -> Float[Array, "E"]:
         return returns_of(keys, env, Override(rules, teacher, spec=env.spec))
 
-    count, steps = len(candidates.shares), len(keys) * env.horizon * env.agents
-    # Equal parts, since a remainder would compile the simulator again.
-    parts = -(-count // max(_DEVICE_STEPS // steps, 1))
-    places = jnp.arange(parts * -(-count // parts)).reshape(parts, -1) % count
-    by_part = jax.tree.map(lambda leaf: leaf[places], candidates)
-    return jax.lax.map(jax.vmap(returns), by_part).reshape(-1, len(keys))[:count]
+    steps = len(keys) * env.horizon * env.agents
+    return vmap_in_blocks(returns, candidates, max(_DEVICE_STEPS // steps, 1))
 
 
 def _on_host(

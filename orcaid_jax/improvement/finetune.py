@@ -8,18 +8,16 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.progress import Progress
 from orcaid_jax.core.pytree import is_traced
-from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
 from orcaid_jax.envs import make
 from orcaid_jax.evaluation.episodes import MAX_EPISODES, check_fit, evaluate_all
 from orcaid_jax.evaluation.report import Report
 from orcaid_jax.improvement.evolution import evolve_return
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.rules.simplify import RulesLike, simplify
 from orcaid_jax.teachers.wrapping import wrap
 
 # Sets the search's start states apart from those of a distillation or evaluation with the same key.
@@ -51,7 +49,7 @@ class Tuned:
 def finetune(
     key: PRNGKeyArray,
     env: Any,
-    rules: Run | Policy,
+    rules: RulesLike,
     teacher: PolicyFn | None = None,
     *,
     max_error_rise: float | None = None,

@@ -10,11 +10,9 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
-from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import is_traced
-from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.envs import make
 from orcaid_jax.envs.failures import reported_callbacks
@@ -27,7 +25,7 @@ from orcaid_jax.kernels.statistics import dunnett
 from orcaid_jax.loop.labels import sample_states
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.rules.simplify import RulesLike, simplify
 from orcaid_jax.teachers.wrapping import wrap
 
 _LEVEL = 0.05
@@ -92,7 +90,7 @@ class Improvement:
 def improve(
     key: PRNGKeyArray,
     env: Any,
-    rules: Run | Policy,
+    rules: RulesLike,
     teacher: PolicyFn,
     *,
     which: int | Sequence[int] = 2,

@@ -20,8 +20,10 @@ from orcaid_jax.rules.minimise import Clause, emptiness, minimise
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 
+RulesLike = Run | Policy
 
-def simplify(model: Run | Policy) -> RuleSet:
+
+def simplify(model: RulesLike) -> RuleSet:
     """The rules of a run or a fitted student, most visited first. No action changes.
 
     Raises:
@@ -67,7 +69,7 @@ def rule_count(tree: Tree) -> int:
     return len({region for clause, region in leaves if not is_empty(clause)})
 
 
-def finished(result: Run | Policy) -> Policy:
+def finished(result: RulesLike) -> Policy:
     """One concrete model whose fit did not fail."""
     model = result.policy if isinstance(result, Run) else result
     if not isinstance(model, Policy):

@@ -6,9 +6,8 @@ from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.programs import make_room
-from orcaid_jax.core.run import Run
 from orcaid_jax.rules.override import completed
-from orcaid_jax.rules.simplify import finished, simplify
+from orcaid_jax.rules.simplify import RulesLike, finished, simplify
 from orcaid_jax.storage import model_file, rule_file
 from orcaid_jax.storage.documents import MAX_BYTES, read
 from orcaid_jax.students.knn import Neighbours
@@ -16,7 +15,7 @@ from orcaid_jax.students.svm import Margins
 from orcaid_jax.teachers.wrapping import wrap
 
 
-def save(rules: Run | Policy, path: PathLike) -> None:
+def save(rules: RulesLike, path: PathLike) -> None:
     """Write rules, a kNN or an SVM as JSON. An existing file is replaced whole or not at all."""
     model = finished(rules)
     if isinstance(model, Neighbours | Margins):

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from orcaid_jax.core.model import Policy
-from orcaid_jax.core.run import Run
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.rules.minimise import contradicts
+from orcaid_jax.rules.simplify import RulesLike
 from orcaid_jax.rules.text import assignments
 from orcaid_jax.verify.claims import ROUNDING, UNREPLAYED, Outcome
 from orcaid_jax.verify.coverage import Coverage
@@ -72,7 +71,7 @@ class Audit:
         return "\n".join([*lines, f"region: {self.region}"])
 
 
-def audit(rules: Run | Policy, *, timeout: float = TIMEOUT) -> Audit:
+def audit(rules: RulesLike, *, timeout: float = TIMEOUT) -> Audit:
     """Look for dead rules, gaps and overlaps among all inputs, also beyond the task's bounds.
 
     Args:

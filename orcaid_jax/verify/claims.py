@@ -9,9 +9,8 @@ from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.heads import NO_ACTION, Choice, Continuous
-from orcaid_jax.core.model import Policy
-from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
+from orcaid_jax.rules.simplify import RulesLike
 from orcaid_jax.rules.text import assignments, decision
 from orcaid_jax.verify.coverage import Coverage
 from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry, Parts, Side
@@ -67,7 +66,7 @@ class _Claim(NamedTuple):
 
 
 def check(
-    rules: Run | Policy,
+    rules: RulesLike,
     claim: str,
     *,
     given: str | Sequence[str] = (),

@@ -11,13 +11,11 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Policy
-from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.minimise import Clause, natural_units
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.rules.simplify import RulesLike, simplify
 from orcaid_jax.verify.region import Region, constant
 from orcaid_jax.verify.rounding import Exact, Float32
 from orcaid_jax.verify.solver import Solver
@@ -39,7 +37,7 @@ Parts = Callable[["Geometry", Cell], Iterable[Region]]
 
 
 class Geometry:
-    def __init__(self, rules: Run | Policy, timeout: float) -> None:
+    def __init__(self, rules: RulesLike, timeout: float) -> None:
         self.rules: RuleSet = simplify(rules)
         self.spec, numbers = self.rules.spec, jax.device_get(self.rules)
         self.conditions = as_printed(np.column_stack([-numbers.weights, numbers.thresholds]))

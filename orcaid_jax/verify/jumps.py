@@ -9,8 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.heads import Continuous
-from orcaid_jax.core.model import Policy
-from orcaid_jax.core.run import Run
+from orcaid_jax.rules.simplify import RulesLike
 from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side
 from orcaid_jax.verify.ranges import covering, geometry_for
 from orcaid_jax.verify.region import Region, closure, constant, substituted
@@ -46,7 +45,7 @@ class _Side(NamedTuple):
 
 
 def largest_jumps(
-    rules: Run | Policy,
+    rules: RulesLike,
     low: Side = None,
     high: Side = None,
     *,

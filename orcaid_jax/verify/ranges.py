@@ -7,9 +7,8 @@ from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.heads import Choice, Continuous, Head
-from orcaid_jax.core.model import Policy
-from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
+from orcaid_jax.rules.simplify import RulesLike
 from orcaid_jax.rules.text import assignments
 from orcaid_jax.verify.claims import DEFERRED
 from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry, Side
@@ -23,7 +22,7 @@ _ASK = {Continuous: ("continuous", "action_range"), Choice: ("discrete", "possib
 
 
 def action_range(
-    rules: Run | Policy,
+    rules: RulesLike,
     low: Side = None,
     high: Side = None,
     *,
@@ -78,7 +77,7 @@ def _highest(
 
 
 def possible_actions(
-    rules: Run | Policy,
+    rules: RulesLike,
     low: Side = None,
     high: Side = None,
     *,
@@ -95,7 +94,7 @@ def possible_actions(
     ]
 
 
-def geometry_for(kind: type[Head], rules: Run | Policy, timeout: float) -> Geometry:
+def geometry_for(kind: type[Head], rules: RulesLike, timeout: float) -> Geometry:
     geometry = Geometry(rules, timeout)
     if not isinstance(head := geometry.spec.head, kind):
         raise OrcaidError("these rules have {} actions; ask for their {}".format(*head.pick(_ASK)))

@@ -9,12 +9,11 @@ from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.heads import Choice, Continuous
-from orcaid_jax.core.model import Policy
 from orcaid_jax.core.observations import as_observation
-from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_scalar
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.ruleset import RuleSet
+from orcaid_jax.rules.simplify import RulesLike
 from orcaid_jax.verify.geometry import TIMEOUT, Cell, Geometry, Parts, Side
 from orcaid_jax.verify.region import Region, constant
 from orcaid_jax.verify.rounding import overflow
@@ -35,7 +34,7 @@ class Radius(NamedTuple):
 
 
 def radius(
-    rules: Run | Policy,
+    rules: RulesLike,
     obs: Float[ArrayLike, "F"],
     *,
     tolerance: float | None = None,

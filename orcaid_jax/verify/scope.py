@@ -13,10 +13,9 @@ import numpy as np
 from jaxtyping import Float
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.model import Policy
-from orcaid_jax.core.run import Run
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.minimise import natural_units
+from orcaid_jax.rules.simplify import RulesLike
 from orcaid_jax.verify.coverage import Coverage, default_box
 from orcaid_jax.verify.geometry import TIMEOUT, Geometry, Side
 from orcaid_jax.verify.region import Region
@@ -108,7 +107,7 @@ class Scope:
 
 
 def covered_region(
-    rules: Run | Policy, low: Side = None, high: Side = None, *, given: str | Sequence[str] = ()
+    rules: RulesLike, low: Side = None, high: Side = None, *, given: str | Sequence[str] = ()
 ) -> Coverage:
     """The region that `action_range`, `possible_actions` and `largest_jumps` cover in float32."""
     return Scope(Geometry(rules, TIMEOUT), low, high, given).attempts()[-1].coverage

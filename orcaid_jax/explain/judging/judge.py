@@ -10,14 +10,12 @@ from jaxtyping import Int
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.model import Policy
 from orcaid_jax.core.progress import Progress
-from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import check_count
 from orcaid_jax.explain.judging.answers import Answer, Question, keep, kept
 from orcaid_jax.explain.judging.client import Client
 from orcaid_jax.explain.judging.rubric import CRITERIA, prompt
-from orcaid_jax.rules.simplify import simplify
+from orcaid_jax.rules.simplify import RulesLike, simplify
 
 MAX_CHARACTERS = 1_000_000
 
@@ -85,8 +83,8 @@ class Judgement:
 
 
 def judge(
-    first: Run | Policy | str,
-    second: Run | Policy | str,
+    first: RulesLike | str,
+    second: RulesLike | str,
     *,
     task: str,
     endpoint: str,
