@@ -55,6 +55,11 @@ def explore(
         teacher: Its actions are shown beside those of the rules, and it plays episodes too.
         episodes: How many each of them plays.
         key: PRNG key, for their start states. By default `jax.random.key(0)`.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> page = ox.explore(rules, "page.html")
     """
     rules = simplify(rules)
     if path is not None:

@@ -49,6 +49,12 @@ def serve(
         episodes: As for `ox.explore`.
         key: As for `ox.explore`.
         ready: Called with the page's address.
+
+    Example:
+        >>> env, teacher = "gymnax:Pendulum-v1", ox.teachers.load("pendulum")
+        >>> recipe = ox.ObliqueTree(max_depth=1, refine_steps=0), ox.Orcaid(rounds=2, steps=500)
+        >>> run = ox.distill(jax.random.key(0), env, teacher, *recipe)
+        >>> ox.serve(run, "gymnasium:Pendulum-v1", teacher)  # doctest: +SKIP
     """
     check_count("port", port, 0, 65_535)
     rules = simplify(rules)

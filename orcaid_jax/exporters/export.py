@@ -26,7 +26,13 @@ _FORMATS: dict[str, Callable[[RuleSet], str | bytes]] = {
 
 
 def export(rules: RulesLike, path: PathLike) -> None:
-    """Write rules in the format that the suffix names: .py, .c, .onnx, .md or .tex."""
+    """Write rules in the format that the suffix names: .py, .c, .onnx, .md or .tex.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> ox.export(rules, "policy.c")
+    """
     plain = jax.device_get(simplify(rules))
     suffix = Path(path).suffix.lower()
     if suffix not in _FORMATS:

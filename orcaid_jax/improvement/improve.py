@@ -121,6 +121,15 @@ def improve(
         episodes: How many each plays, from the teacher's seeds. By default 64, and up to 512
             if episodes are short or their returns vary much.
         progress: Called with (candidates done, candidates in all).
+
+    Example:
+        >>> env, teacher = "gymnax:Pendulum-v1", ox.teachers.load("pendulum")
+        >>> recipe = ox.ObliqueTree(max_depth=1, refine_steps=0), ox.Orcaid(rounds=2, steps=500)
+        >>> run = ox.distill(jax.random.key(0), env, teacher, *recipe)
+        >>> key, axes = jax.random.key(1), ["sin_theta", "theta_dot"]
+        >>> found = ox.improve(key, env, run, teacher, axes=axes, candidates=2, episodes=8)
+        >>> found.candidates[0].mirror.axes
+        ('sin_theta', 'theta_dot')
     """
     if is_traced((key, env, rules, teacher)):
         raise OrcaidError("improve compiles its own search: call it outside jit and vmap")

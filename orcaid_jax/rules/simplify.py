@@ -28,6 +28,12 @@ def simplify(model: RulesLike) -> RuleSet:
 
     Raises:
         OrcaidError: If the distillation failed. The message names the cause.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> len(rules), np.allclose(rules([[-0.5], [0.25]]), [[0.5], [0.25]], atol=0.01)
+        (2, True)
     """
     if isinstance(model, RuleSet):
         return model

@@ -16,7 +16,13 @@ from orcaid_jax.teachers.wrapping import wrap
 
 
 def save(rules: RulesLike, path: PathLike) -> None:
-    """Write rules, a kNN or an SVM as JSON. An existing file is replaced whole or not at all."""
+    """Write rules, a kNN or an SVM as JSON. An existing file is replaced whole or not at all.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> ox.save(rules, "rules.json")
+    """
     model = finished(rules)
     if isinstance(model, Neighbours | Margins):
         content = model_file.as_json(model).encode()
@@ -33,6 +39,13 @@ def load(path: PathLike, *, teacher: PolicyFn | None = None) -> Policy:
     """Read the `RuleSet` or the model that `save` wrote. Nothing in the file is run.
 
     An improved policy's file holds its rules alone. With its `teacher`, the policy comes back.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> ox.save(rules, "rules.json")
+        >>> str(ox.load("rules.json")) == str(rules)
+        True
     """
     make_room()
     formats = rule_file, model_file

@@ -22,7 +22,13 @@ from orcaid_jax.verify.solver import Unknown
 
 
 class Overlap(NamedTuple):
-    """Two rules, numbered from 1, and a state in which both fire. The first one acts."""
+    """Two rules that can fire together.
+
+    Attributes:
+        first: The one that acts, numbered from 1.
+        second: The other.
+        state: [F] A state in which both fire.
+    """
 
     first: int
     second: int
@@ -34,8 +40,9 @@ class Audit:
     """What `audit` returns. It is true only if it is proved that there is no fault.
 
     Attributes:
+        spec: The task's `Spec`.
         dead: The rules that never act, numbered from 1.
-        gaps: A state from each region in which no rule fires.
+        gaps: A state [F] from each region in which no rule fires.
         overlaps: Each pair of rules that can fire together.
         doubt: Why these lists may be incomplete, if they may.
         region: The `Coverage`: the states that it is about.
@@ -50,6 +57,7 @@ class Audit:
 
     @property
     def status(self) -> Outcome:
+        """One of "proved", "violated" and "unknown"."""
         if self.dead or self.gaps or self.overlaps:
             return "violated"
         return "unknown" if self.doubt else "proved"
@@ -77,6 +85,12 @@ def audit(rules: RulesLike, *, timeout: float = TIMEOUT) -> Audit:
     Args:
         rules: Rules, or anything that `ox.simplify` takes.
         timeout: The seconds after which the answer is "unknown".
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> ox.verify.audit(rules).status
+        'proved'
     """
     geometry = Geometry(rules, timeout)
     scope = Scope(geometry, -np.inf, np.inf)

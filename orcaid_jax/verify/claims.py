@@ -34,7 +34,7 @@ class Verdict:
     Attributes:
         status: "proved", "violated" or "unknown".
         reason: The counterexample in words, or why there is no answer.
-        state: The counterexample, in float32.
+        state: [F] The counterexample, in float32.
         action: What the rules themselves returned for it.
         region: The `Coverage`: the states that the verdict is about.
         margin: Where only rounding stands in the way, a `Margin` with which the claim is proved.
@@ -83,9 +83,15 @@ def check(
         claim: Such as "torque <= 0" or "-1 <= torque <= 2 * speed". For discrete actions, such as
             "action != left" or "action in [left, stop]".
         given: Linear statements about features, such as "speed > 1", that all hold in the region.
-        low: The least value of each feature. By default, the task's bound.
-        high: The greatest value of each feature. By default, the task's bound.
+        low: [F] or [] The least value of each feature. By default, the task's bound.
+        high: [F] or [] The greatest value of each feature. By default, the task's bound.
         timeout: The seconds after which the answer is "unknown".
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> ox.verify.check(rules, "a0 >= 0.4", given="0.5 <= x0 <= 1").status
+        'proved'
     """
     geometry = Geometry(rules, timeout)
     parsed, scope = _parsed(geometry, claim), Scope(geometry, low, high, given)

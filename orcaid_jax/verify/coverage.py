@@ -16,8 +16,9 @@ class Coverage:
     """The region that an answer is about. It prints itself.
 
     Attributes:
-        low: The least value of each feature. Infinite where only what is given bounds it.
-        high: The greatest value of each feature.
+        spec: The task's `Spec`.
+        low: [F] The least value of each feature. Infinite where only what is given bounds it.
+        high: [F] The greatest value of each feature.
         given: The statements that cut that box.
     """
 

@@ -25,7 +25,7 @@ class Jump(NamedTuple):
     Attributes:
         size: In the action's own units, with the most that rounding adds. 0 if it never jumps.
         rules: The two rules, numbered from 1: the one with the higher action, and the other.
-        state: Where on their boundary it is. None if the jump is 0 or has no bound.
+        state: [F] Where on their boundary it is. None if the jump is 0 or has no bound.
     """
 
     size: float
@@ -55,6 +55,12 @@ def largest_jumps(
     """For each action, its largest jump across a boundary within a box. See `action_range`.
 
     A state crosses a boundary by an ever so small move, or by the flip of one binary feature.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> ox.verify.largest_jumps(rules, -1, 1)["a0"].size < 0.1
+        True
     """
     geometry = geometry_for(Continuous, rules, timeout)
     jumps = dict.fromkeys(geometry.spec.action_names, Jump(0.0))

@@ -29,20 +29,26 @@ def action_range(
     given: str | Sequence[str] = (),
     timeout: float = TIMEOUT,
 ) -> tuple[Float[np.ndarray, "A"], Float[np.ndarray, "A"]]:
-    """The least and the greatest of each action over a box, with float32's rounding.
+    """The least [A] and the greatest [A] of each action over a box, with float32's rounding.
 
     Toward an open side, `covered_region` says how far the rounding is accounted for.
 
     Args:
         rules: Rules, or anything that `ox.simplify` takes.
-        low: The least value of each feature. By default, the task's bound.
-        high: The greatest value of each feature. By default, the task's bound.
+        low: [F] or [] The least value of each feature. By default, the task's bound.
+        high: [F] or [] The greatest value of each feature. By default, the task's bound.
         given: Linear statements about features, such as "x + y <= 1", that cut the box.
         timeout: The seconds after which it gives up.
 
     Raises:
         Unknown: If the solver failed or the time ran out.
         OrcaidError: If there is a state in the box for which no rule fires.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> np.allclose(ox.verify.action_range(rules, 0.25, 0.5), [[0.25], [0.5]], atol=0.01)
+        True
     """
     geometry = geometry_for(Continuous, rules, timeout)
     least, most = geometry.action_bounds
@@ -84,7 +90,14 @@ def possible_actions(
     given: str | Sequence[str] = (),
     timeout: float = TIMEOUT,
 ) -> list[str]:
-    """The names of the discrete actions that may be taken in a box. See `action_range`."""
+    """The names of the discrete actions that may be taken in a box. See `action_range`.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.AxisTree(max_depth=1)
+        >>> tree = ox.fit(jax.random.key(0), x, np.where(x < 0, "left", "right"), student)
+        >>> ox.verify.possible_actions(tree, 0.5, 1)
+        ['right']
+    """
     geometry = geometry_for(Choice, rules, timeout)
     views = covering(Scope(geometry, low, high, given))
     return [

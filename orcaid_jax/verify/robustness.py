@@ -26,7 +26,7 @@ class Radius(NamedTuple):
 
     Attributes:
         radius: In units of `scale`, less what rounding can take. Infinite if it never changes.
-        state: A nearest state at which, or just beyond which, it may change, if one was found.
+        state: [F] A nearest state at which, or just beyond which, it may change, if one was found.
     """
 
     radius: float
@@ -49,8 +49,14 @@ def radius(
         rules: Rules, or anything that `ox.simplify` takes.
         obs: [F] The state.
         tolerance: Ask instead that every continuous action stay within this much of its value.
-        scale: The move of each feature that counts as 1. A scale of 0 holds it still.
+        scale: [F] or [] The move of each feature that counts as 1. A scale of 0 holds it still.
         timeout: The seconds after which it gives up, and raises `Unknown`.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> round(ox.verify.radius(rules, [0.5], tolerance=0.1).radius, 2)
+        0.1
     """
     geometry = Geometry(rules, timeout)
     rules, state = geometry.rules, as_observation(geometry.spec, obs)

@@ -109,7 +109,14 @@ class Scope:
 def covered_region(
     rules: RulesLike, low: Side = None, high: Side = None, *, given: str | Sequence[str] = ()
 ) -> Coverage:
-    """The region that `action_range`, `possible_actions` and `largest_jumps` cover in float32."""
+    """The region that `action_range`, `possible_actions` and `largest_jumps` cover in float32.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> rules = ox.simplify(ox.fit(jax.random.key(0), x, np.abs(x), student))
+        >>> print(ox.verify.covered_region(rules, -1, 1))
+        -1 <= x0 <= 1
+    """
     return Scope(Geometry(rules, TIMEOUT), low, high, given).attempts()[-1].coverage
 
 

@@ -34,7 +34,7 @@ class Judgement:
 
     @property
     def scores(self) -> Int[np.ndarray, "answers criteria 2"]:
-        """Of the first surrogate and of the second, whichever was shown first."""
+        """[answers, criteria, 2] Of the first surrogate and the second, in either order shown."""
         return np.array(
             [
                 [[getattr(getattr(a.reply, name), case) for case in _cases(a)] for name in CRITERIA]
@@ -43,7 +43,7 @@ class Judgement:
         )
 
     def as_dict(self) -> dict[str, Any]:
-        """Means and standard deviations are over the answers."""
+        """All figures. Means and standard deviations are over the answers."""
 
         def figures(scores: np.ndarray) -> dict[str, Any]:
             sides = zip(("first", "second"), scores.T, strict=True)
@@ -106,6 +106,11 @@ def judge(
         answers: A JSON file that keeps each answer as it comes. Those in it are not asked again.
         repeats: How often each model is asked in each order.
         progress: Called with (answers done, answers in all).
+
+    Example:
+        >>> cases = "force = -2 * position", "force = 1 if position < 0 else -1"
+        >>> where = {"endpoint": "http://127.0.0.1:8080/v1", "models": "NAME", "answers": "a.json"}
+        >>> print(ox.judge(*cases, task="Keep a cart at position 0.", **where))  # doctest: +SKIP
     """
     check_count("repeats", repeats, 1, 100)
     models = list(dict.fromkeys([models] if isinstance(models, str) else models))
