@@ -49,6 +49,15 @@ class Policy(ABC):
         """How many numbers a reader must take in. Runs prefer a smaller model."""
 
 
+class Perturbation(NamedTuple):
+    """A change to the numbers of a tree or of rules, in units that its search chooses."""
+
+    weights: Float[Array, "C F"]
+    thresholds: Float[Array, "C"]
+    gains: Float[Array, "R A F"]
+    offsets: Float[Array, "R A"]
+
+
 class HeldOut(NamedTuple):
     rows: Int[Array, ""]
     rms_error: Float[Array, "A"]  # in each action's own units

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env
 from orcaid_jax.core.errors import raise_on
+from orcaid_jax.core.model import Perturbation
 from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import pytree, stack, static, take
@@ -20,7 +21,7 @@ from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import returns_of, rollout, runs_on_device
 from orcaid_jax.evaluation.episodes import UNPAIRED_TURNS, in_turns
 from orcaid_jax.improvement.candidates import confirmed
-from orcaid_jax.improvement.perturbation import Perturbation, Scales
+from orcaid_jax.improvement.perturbation import Scales
 from orcaid_jax.kernels.decimals import tidy
 from orcaid_jax.kernels.moments import divide
 from orcaid_jax.loop.labels import label, sample_states

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.model import Perturbation
 from orcaid_jax.kernels.decimals import round_within
 from orcaid_jax.kernels.moments import divide, extent, matmul, mean_and_std
 from orcaid_jax.rules.ruleset import RuleSet
@@ -18,16 +19,9 @@ _ROUNDING = 0.003
 _LEAST_SPREAD = 0.1
 
 
-class Perturbation(NamedTuple):
+class Scales(NamedTuple):
     """One unit moves a condition by its margin's spread, or an action by half its range."""
 
-    weights: Float[Array, "C F"]
-    thresholds: Float[Array, "C"]
-    gains: Float[Array, "R A F"]
-    offsets: Float[Array, "R A"]
-
-
-class Scales(NamedTuple):
     units: Perturbation  # in raw units, and 0 for a number that stays
     condition_centres: Float[Array, "C F"]
     head_centres: Float[Array, "R A F"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.model import Perturbation
 from orcaid_jax.core.pytree import select, stack, take
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import divide, matmul
@@ -24,15 +25,6 @@ _WARM_UP = 20  # steps
 # How far routing is blurred at the first and last step, as a share of a node's spread.
 _SOFTNESS = (0.4, 0.02)
 _LEAST_VARIANCE = 0.01
-
-
-class _Move(NamedTuple):
-    """A change to a tree, measured about the centre and in the spread of each node's own rows."""
-
-    weights: Float[Array, "S F"]
-    thresholds: Float[Array, "S"]
-    gains: Float[Array, "L A F"]
-    offsets: Float[Array, "L A"]
 
 
 def refine(
@@ -59,7 +51,7 @@ def refine(
         updates, state = optimiser.update(gradient, state)
         return (optax.apply_updates(move, updates), state), None
 
-    still = _Move(*(jnp.zeros_like(getattr(tree, name)) for name in _Move._fields))
+    still = Perturbation(*(jnp.zeros_like(getattr(tree, name)) for name in Perturbation._fields))
     plans = jnp.arange(steps) % distinct, jnp.float32(np.geomspace(*_SOFTNESS, steps))
     (move, _), _ = jax.lax.scan(step, (still, optimiser.init(still)), plans)
     both = stack([tree, moved(move)])
@@ -67,7 +59,7 @@ def refine(
     return select(after < before, (take(both, 1), after), (tree, before))
 
 
-def _mover(tree: Tree, sample: Dataset, leaf_rate: float) -> Callable[[_Move], Tree]:
+def _mover(tree: Tree, sample: Dataset, leaf_rate: float) -> Callable[[Perturbation], Tree]:
     """The function that applies a move. One learning rate then suits wide and narrow nodes."""
     in_leaf = jax.nn.one_hot(tree.leaf(sample.obs), len(tree.region), dtype=jnp.float32).T
     of_split = np.float32(tree.leaf_sides != 0)
@@ -85,7 +77,7 @@ def _mover(tree: Tree, sample: Dataset, leaf_rate: float) -> Callable[[_Move], T
     weight_unit = _SPLIT_RATE * unit[:splits] * (tree.weights != 0)
     gain_unit = leaf_rate * unit[splits:, None] * (tree.gains != 0)
 
-    def moved(move: _Move) -> Tree:
+    def moved(move: Perturbation) -> Tree:
         weight, gain = move.weights * weight_unit, move.gains * gain_unit
         shift = _SPLIT_RATE * move.thresholds * tree.splits + jnp.sum(weight * centre[:splits], 1)
         lift = leaf_rate * move.offsets - jnp.sum(gain * centre[splits:, None], axis=2)
