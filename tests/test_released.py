@@ -43,6 +43,8 @@ API = frozen.read("api.txt").splitlines()
 
 # What no longer works, with words from the row of the changelog that gives its upgrade step.
 BREAKS = {}
+# Defaults that are now None, which a test below shows to mean what the old value did.
+NOW_NONE = {"ox.plot over"}
 # Commands that are checked as far as they can be, and why they do not run.
 CANNOT_RUN = {
     "pip install": "needs the network; its extras and files must exist",
@@ -190,7 +192,8 @@ def test_a_name_of_the_reference_takes_the_same_arguments(name):
     new = inspect.signature(thing)
     for place, was in enumerate(old.parameters.values()):
         now = new.parameters[was.name]
-        assert was.default is was.empty or now.default == was.default, was.name
+        default = None if f"{name} {was.name}" in NOW_NONE else was.default
+        assert default is was.empty or now.default == default, was.name
         if was.kind is was.POSITIONAL_OR_KEYWORD:
             assert (now.kind, list(new.parameters).index(was.name)) == (was.kind, place)
     new.bind(**{p.name: None for p in old.parameters.values() if p.default is p.empty})
@@ -537,6 +540,8 @@ def test_a_call_in_a_sentence_runs(name):
         run = ox.distill(*map(names.get, ["key", "env", "teacher", "student", "method"]))
         names |= {"run": run, "run_or_student": run}
     result = eval(name, names)
+    if name.startswith("ox.plot"):
+        assert ("samples" if "over=" in name else "size") in result.axes[-1].get_xlabel()
     files = re.findall(r'"(\w+\.\w+)"', name.replace("path", '"policy.py"'))
     assert all(Path(file).stat().st_size for file in files)
     assert files or (result is not None and not np.any(getattr(result, "status", 0)))
