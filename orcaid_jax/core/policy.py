@@ -1,6 +1,7 @@
 """Any function from an observation to an action, as a pytree that a compiled loop can take."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.devices import by_shard
 from orcaid_jax.core.errors import OrcaidError, cause_of
+from orcaid_jax.core.heads import Choice
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
 
@@ -165,22 +167,23 @@ def _as_values(xp: Any, action: Any, obs: Any, spec: Spec, role: str) -> Any:
         raise OrcaidError(
             f"the {role} returns a function and no action; if it builds the policy, call it first"
         )
-    width, is_tuple = len(spec.actions), isinstance(action, tuple)
+    head = spec.head
+    is_choice = isinstance(head, Choice)
     try:
-        action = xp.asarray(action, np.float32) if action is not None else None
+        # An index with its value or its probability would pass for two scores.
+        alone = action is not None and not (is_choice and isinstance(action, tuple))
+        action = xp.asarray(action, np.float32) if alone else None
     except (TypeError, ValueError):
         action = None
-    if action is None or (spec.discrete and is_tuple):
+    if action is None:
         raise OrcaidError(f"the {role} must return the action alone, as an array of numbers")
-    if spec.discrete and action.size in (1, width):
-        return _as_scores(xp, action.ravel(), spec.legal(obs))
-    if action.size != width:
-        takes = f"an index or {width} scores" if spec.discrete else f"shape ({width},)"
+    if action.size not in (head.width, math.prod(head.action_shape)):
+        takes = f"an index or {head.width} scores" if is_choice else f"shape {head.action_shape}"
         raise OrcaidError(
             f"the {role} returns an action of shape {action.shape}, "
             f"but the environment takes {takes}"
         )
-    return action.reshape(width)
+    return _as_scores(xp, action.ravel(), head.legal(obs)) if is_choice else action.ravel()
 
 
 def _as_scores(xp: Any, given: Any, legal: Any) -> Any:

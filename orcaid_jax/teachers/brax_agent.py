@@ -20,7 +20,9 @@ from orcaid_jax.teachers.teacher import MAX_BYTES, Normaliser, Teacher, warn_of_
 
 _CONFIG = "*config.json"
 _DEFAULT_ENTRY = "state"
+_MLP_NAMES = {"swish": "silu"} | {name: name for name in ("silu", "relu", "tanh", "elu")}
 _INSTEAD = "pass the agent's inference function"
+_CUSTOM = f"its weights are not those of brax's own policy network; {_INSTEAD}"
 _GIVE_ACTIVATION = (
     "give --activation (activation= in Python), by default swish for PPO and relu for SAC"
 )
@@ -79,7 +81,7 @@ def _actor(
     depth = sum(name.startswith("hidden_") for name in body)
     shapes = [body[f"hidden_{i}"]["kernel"].shape for i in range(depth)]
     if not shapes:
-        raise _custom_network()
+        raise OrcaidError(_CUSTOM)
     clip = options.get("mean_clip_scale")
     network = networks.make_policy_network(
         2 * actions if squashed else actions,
@@ -94,14 +96,14 @@ def _actor(
     )
     expected = jax.eval_shape(network.init, jax.random.key(0))
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, weights):
-        raise _custom_network()
+        raise OrcaidError(_CUSTOM)
     # brax's own factories record the second even where they lack the first.
     if not squashed and not {"mean_clip_scale", "state_dependent_std"} & options.keys():
         warn_of_guess("mean_clip_scale", "brax's default, None", _INSTEAD)
     return Partial(functools.partial(_mode, network, squashed), weights), shapes[0][0]
 
 
-def _mode(network: Any, squashed: bool, weights: Any, obs: Any) -> Any:
+def _mode(network: Any, squashed: bool, weights: Any, obs: Any, legal: Any) -> Any:
     outputs = network.apply(None, weights, obs)
     return jnp.tanh(jnp.split(outputs, 2, axis=-1)[0]) if squashed else outputs[0]
 
@@ -117,10 +119,6 @@ def _activation(known: dict[str, Any], recorded: str | None, given: str | None) 
     if recorded is not None and known.get(recorded) is not known[name]:
         raise OrcaidError(f"it records its activation as {recorded}; leave out the other one")
     return known[name]
-
-
-def _custom_network() -> OrcaidError:
-    return OrcaidError(f"its weights are not those of brax's own policy network; {_INSTEAD}")
 
 
 def read_pickle(path: Path, activation: str | None) -> Teacher:
@@ -144,11 +142,7 @@ def read_pickle(path: Path, activation: str | None) -> Teacher:
             f"brax's pickles record no activation; {_GIVE_ACTIVATION}, and --normalizer none "
             "(normalizer=False) if it was trained without normalize_observations"
         )
-    if activation not in (
-        known := {"swish": "silu"} | {n: n for n in ("silu", "relu", "tanh", "elu")}
-    ):
-        raise OrcaidError(f"the activation must be one of {', '.join(known)}, not {activation!r}")
-    teacher = mlp_teacher(layers, known[activation], "tanh")
+    teacher = mlp_teacher(layers, _activation(_MLP_NAMES, None, activation), "tanh")
     return replace(teacher, normaliser=normaliser, entries=entries)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.tree_util import Partial
 
 from orcaid_jax.core.errors import OrcaidError, cause_of
 from orcaid_jax.core.pytree import pytree, static
@@ -62,6 +63,7 @@ def of(function: Callable[..., Any], source_digest: bytes = b"") -> Function:
             "or the legal actions too if its second argument is named legal or mask; bind the "
             "others, as with functools.partial"
         )
+    function = Partial(function) if inspect.isfunction(function) else function  # a pytree
     return Function(function, key, mask, source_digest=source_digest)
 
 

@@ -106,7 +106,7 @@ def _from_object(source: Any, digest: bytes) -> Teacher:
             "function from an observation to an action, a Stable-Baselines3 model or a file"
         )
     network = functions.of(source, digest)
-    return Teacher(network, None, discrete=None, raw_actions=True, takes_mask=True)
+    return Teacher(network, None, discrete=None, raw_actions=True)
 
 
 def _located(source: Any) -> Path | None:

@@ -31,12 +31,12 @@ def legal_scores(function: PolicyFn, spec: Spec, row: Any) -> Any:
     """Its index as it is, or its scores with the illegal ones ruled out."""
     action, xp = function(row), jnp if isinstance(row, jax.Array) else np
     gives_scores = not isinstance(action, tuple) and np.shape(action)[-1:] == (len(spec.actions),)
-    return xp.where(spec.legal(row), xp.asarray(action), -np.inf) if gives_scores else action
+    return xp.where(spec.head.legal(row), xp.asarray(action), -np.inf) if gives_scores else action
 
 
 def ignores_mask(agent: Any, spec: Spec) -> bool:
     if isinstance(agent, Policy):
-        return agent.spec.free_choice and agent.spec.ends_with_flags
+        return agent.spec.ends_with_flags and not agent.spec.masked
     if not isinstance(agent, Teacher):
         return False
     if agent.masked is None:  # no player can mask an index that was chosen blind

@@ -50,7 +50,7 @@ class Mlp:
     activation: str = static()
     output: str = static()
 
-    def __call__(self, obs: Float[ArrayLike, "F"]) -> Float[Array, "A"]:
+    def __call__(self, obs: Float[ArrayLike, "F"], legal: Any = None) -> Float[Array, "A"]:
         x = jnp.asarray(obs)
         for depth, (weights, bias) in enumerate(self.layers):
             x = ACTIVATIONS[self.activation](x) if depth else x

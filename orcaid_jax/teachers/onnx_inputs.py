@@ -41,8 +41,8 @@ class Inputs(NamedTuple):
     unread: tuple[Input, ...]  # ONNX Runtime wants them all the same
 
 
-def sorted_out(declared: list[Any], action: Any, sources: Sources) -> Inputs:
-    """Or the reason why this is no policy of one observation."""
+def classify_inputs(declared: list[Any], action: Any, sources: Sources) -> Inputs:
+    """Raises if this is no policy of one observation."""
     read = [each for each in declared if each.name in sources.tensors]
     masks = [each for each in read if len(read) > 1 and re.search(_MASK, each.name, re.I)][:1]
     seen = [each for each in read if each not in masks]

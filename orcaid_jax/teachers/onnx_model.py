@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Bool, Float
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
 from orcaid_jax.teachers.onnx_graph import Graph
-from orcaid_jax.teachers.onnx_inputs import Inputs, sorted_out
+from orcaid_jax.teachers.onnx_inputs import Inputs, classify_inputs
 from orcaid_jax.teachers.teacher import Teacher, warn_of_guess
 
 _VALUE = "^(state_?)?values?$|^v$|^vf|critic"
@@ -66,14 +66,13 @@ def read(path: Path, output: str | None) -> Teacher:
     graph, session = Graph(path), _session(path)
     action = _action(graph, session, output)
     sources = graph.sources(action.name)
-    inputs = sorted_out(session.get_inputs(), action, sources)
+    inputs = classify_inputs(session.get_inputs(), action, sources)
     network = _Network(session, inputs, action.name)
     teacher = Teacher(
         network,
         sum(part.width or 0 for part in inputs.observation) or None,
         discrete=None,
         raw_actions=session.get_modelmeta().producer_name == "orcaid_jax",  # exported rules
-        takes_mask=inputs.mask is not None,
         masked=inputs.mask is not None or None,
         maybe_mean=_may_be_mean(graph, action.name, inputs),
     )

@@ -72,7 +72,7 @@ class Teacher:
     """
 
     # It uses only what NumPy and JAX arrays share, so a network on the host stays on the host.
-    network: Callable[..., Any]
+    network: Callable[[Any, Any], Any]  # of the observation, and the legal actions or None
     width: int | None = static()  # None if the network does not say
     normaliser: Normaliser | None = None
     rescale: Float[np.ndarray, "2 A"] | None = None  # the bounds that [-1, 1] maps onto
@@ -84,7 +84,6 @@ class Teacher:
     maybe_mean: bool = static(default=False)  # its player may have squashed or rescaled its output
     squash: bool = static(default=False)  # with tanh, before any rescaling
     masked: bool | None = static(default=True)  # it was held to a task's mask. None if unknown
-    takes_mask: bool = static(default=False)  # as the network's second argument
 
     def __call__(
         self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
@@ -99,8 +98,7 @@ class Teacher:
 
     def outputs(self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None) -> Any:
         """The action [A] or, if the network has them, the Q-values or logits of discrete ones."""
-        x = self._input(obs)
-        action = self.network(x, legal) if self.takes_mask else self.network(x)
+        action = self.network(self._input(obs), legal)
         if self.squash:
             action = _library_of(action).tanh(_as_array(action))
         if self.rescale is None:

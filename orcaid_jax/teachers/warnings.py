@@ -49,12 +49,9 @@ def warn_if_far_below(agent: Any, mean_return: Float[ArrayLike, ""], episodes: i
 
 def warn_if_unscaled(teacher: Teacher, spec: Spec) -> None:
     """If its output may be a mean, or wild observations drive it to -1 or 1 and no further."""
-    if teacher.width not in (None, len(spec.features)):
-        return
-    if teacher.raw_actions or teacher.rescale is not None:
-        return
-    low, high = spec.action_bounds
-    if is_traced(teacher) or not np.isfinite([low, high]).all():
+    (low, high), settled = spec.action_bounds, teacher.raw_actions or teacher.rescale is not None
+    fits = teacher.width in (None, len(spec.features))
+    if settled or not fits or is_traced(teacher) or not np.isfinite([low, high]).all():
         return
     bounds, unit = f"{low.min():g} to {high.max():g}", np.all([-low, high] == np.float32(1))
     if teacher.maybe_mean:
@@ -62,20 +59,16 @@ def warn_if_unscaled(teacher: Teacher, spec: Spec) -> None:
             "If it clamps that to [-1, 1] and rescales it, add --rescale-actions (rescale= in "
             "Python). " * (not unit)
         )
-        warnings.warn(
+        _warn(
             f"Nothing in the teacher's file bounds its output, and the task's actions run from "
             f"{bounds}, so it may be a mean that its player changes. {rescaled}If it applies tanh, "
             f"add --squash tanh (squash='tanh'){'' if unit else ' as well'}. If it only clips to "
-            "the task's bounds, as is done here, say so with --squash none (squash='none').",
-            OrcaidWarning,
-            stacklevel=5,
+            "the task's bounds, as is done here, say so with --squash none (squash='none')."
         )
     elif not unit and 0.99 <= _reach(teacher, len(spec.features)) <= 1:
-        warnings.warn(
+        _warn(
             f"The teacher's actions stay within [-1, 1], and the task's run from {bounds}. If they "
-            "were rescaled in training, add --rescale-actions, or rescale= in Python.",
-            OrcaidWarning,
-            stacklevel=5,
+            "were rescaled in training, add --rescale-actions, or rescale= in Python."
         )
 
 
@@ -90,12 +83,14 @@ def warn_if_held_to_mask(teacher: Teacher, spec: Spec, role: str) -> None:
         remedy = "If it was, add --teacher-masked no (masked=False in Python)"
     else:
         return
-    warnings.warn(
+    _warn(
         f"The {role} {history}, but here it takes the best legal action. {remedy}. To keep the "
-        "mask, add --teacher-masked yes (masked=True).",
-        OrcaidWarning,
-        stacklevel=5,
+        "mask, add --teacher-masked yes (masked=True)."
     )
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, OrcaidWarning, stacklevel=6)  # at the call of distiller, or the like
 
 
 def _reach(teacher: Teacher, width: int) -> float:

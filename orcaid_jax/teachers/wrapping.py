@@ -141,8 +141,7 @@ def _works(function: PolicyFn, row: Float[np.ndarray, "F"]) -> bool:
 
 
 def _check_kind(agent: Any, spec: Spec, role: str) -> None:
-    discrete = agent.spec.discrete if isinstance(agent, Policy) else None
-    discrete = agent.discrete if isinstance(agent, Teacher) else discrete
+    discrete = getattr(agent.spec if isinstance(agent, Policy) else agent, "discrete", None)
     if discrete not in (None, spec.discrete):
         own, tasks = ("discrete", "continuous") if discrete else ("continuous", "discrete")
         raise OrcaidError(f"the {role} picks {own} actions, but this task's are {tasks}")
