@@ -229,7 +229,7 @@ def in_place(obs):
 def with_torch(obs):
     import torch
 
-    return torch.from_numpy(obs)[2:].numpy()
+    return torch.from_numpy(obs)[2:] * torch.ones(1, requires_grad=True)
 
 
 def with_sklearn(obs):

@@ -39,9 +39,10 @@ class Function:
         if self.key_name:
             result = self.function(obs, **{self.key_name: jax.random.PRNGKey(self.seed)})
             return result[0] if isinstance(result, tuple) else result
-        if self.mask_name and legal is not None:
-            return self.function(obs, **{self.mask_name: legal})
-        return self.function(obs)
+        more = {self.mask_name: legal} if self.mask_name and legal is not None else {}
+        result = self.function(obs, **more)
+        # NumPy cannot read a PyTorch tensor that tracks gradients.
+        return result.detach() if hasattr(result, "detach") else result
 
 
 def of(function: Callable[..., Any], source_digest: bytes = b"") -> Function:
