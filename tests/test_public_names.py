@@ -9,7 +9,7 @@ import pytest
 import orcaid_jax as ox
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ["orcaid_jax/cli"]
+FOLDERS = ["orcaid_jax/cli", "examples"]
 
 
 def used_names(source):
@@ -34,7 +34,7 @@ def is_public(name):
     for part in name.split(".")[1:]:
         if not hasattr(found, "__all__"):  # a class or a function
             return not part.startswith("_")
-        if part not in (*found.__all__, "__doc__", "__version__"):
+        if part not in (*found.__all__, "__doc__", "__file__"):
             return False
         found = getattr(found, part, None)
     return True
