@@ -120,7 +120,7 @@ def improve(options: Namespace) -> None:
             jax.random.key(options.seed),
             env,
             rules,
-            teacher,  # type: ignore[arg-type]
+            teacher,
             which=options.which or options.most_rules,
             axes=options.axes or options.most_axes,
             head=options.head,

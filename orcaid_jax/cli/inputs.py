@@ -84,7 +84,7 @@ def check_teacher_options(options: argparse.Namespace) -> None:
         raise ox.OrcaidError(f"--{given[0].replace('_', '-')} needs a --teacher")
 
 
-def task_and_teacher(options: argparse.Namespace) -> tuple[ox.envs.Env, ox.teachers.Teacher | None]:
+def task_and_teacher(options: argparse.Namespace) -> tuple[ox.envs.Env, Any]:
     env = _task(options)
     return env, _teacher(options, env)
 

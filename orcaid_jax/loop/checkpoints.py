@@ -40,7 +40,7 @@ def run_name(env: Env, teachers: list[Actor], settings: Any) -> str:
             traced = jax.make_jaxpr(rollout)(keys, env, teacher)
             digest.update(fingerprint(traced.jaxpr))
             arrays.append(traced.consts)
-        digest.update(teacher.fingerprint)
+        digest.update(getattr(teacher, "fingerprint", b""))
         if isinstance(teacher, TracedPolicy):
             arrays.append(teacher)
     for leaf in jax.tree.leaves(arrays):

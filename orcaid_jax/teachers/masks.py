@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.spec import Spec
@@ -15,7 +15,7 @@ from orcaid_jax.teachers.loading import as_teacher
 from orcaid_jax.teachers.teacher import Teacher
 
 
-def task_for(env: Env, *agents: Any) -> Env:
+def task_for(env: Adapter, *agents: Any) -> Adapter:
     """The task, with its flags as plain features if one of the agents does not obey them."""
     if env.spec.masked and any(ignores_mask(as_teacher(agent), env.spec) for agent in agents):
         return replace(env, spec=replace(env.spec, masked=False, mask_ignored=True))

@@ -13,7 +13,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Float
 
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.heads import Head
 from orcaid_jax.core.layout import Layout
@@ -29,7 +29,7 @@ from orcaid_jax.teachers.purity import Rows, check_repeats, eagerly, probe_rows,
 from orcaid_jax.teachers.teacher import Teacher
 from orcaid_jax.teachers.warnings import warn_if_held_to_mask, warn_if_unscaled
 
-Task = TypeVar("Task", bound=Env | Policy)
+Task = TypeVar("Task", bound=Adapter | Policy)
 View = Callable[[Any], Any]  # from a flat row to what a teacher is handed
 
 _LOG = logging.getLogger("orcaid_jax.teachers")
@@ -50,7 +50,7 @@ def wrap(
         The task as it is played, and the agent as an `Actor`, or None for None.
     """
     agent = as_teacher(agent)
-    env = task_for(task, *(players or [agent])) if isinstance(task, Env) else None
+    env = task_for(task, *(players or [agent])) if isinstance(task, Adapter) else None
     played: Any = env or task
     if agent is None and role == "teacher":
         return played, None
@@ -161,7 +161,7 @@ def _check_blind_to_flags(acts: list[PolicyFn], spec: Spec, role: str) -> None:
         )
 
 
-def _check_runs(actor: HostPolicy, rows: Rows, env: Env | None) -> None:
+def _check_runs(actor: HostPolicy, rows: Rows, env: Adapter | None) -> None:
     """What fails on a tracer and on every array too has a bug, and does not go to the host."""
     # Code that is not JAX may refuse all made-up rows, as a table of the task's states does.
     real = _start_states(env) if env and "tracer" in actor.reason.lower() else ()
@@ -179,7 +179,7 @@ def _check_runs(actor: HostPolicy, rows: Rows, env: Env | None) -> None:
     raise OrcaidError(message) from failure.__cause__
 
 
-def _start_states(env: Env) -> Iterator[Float[np.ndarray, "F"]]:
+def _start_states(env: Adapter) -> Iterator[Float[np.ndarray, "F"]]:
     if not (under_jit() or is_traced(env)):
         idle = HostPolicy(lambda _: np.zeros(len(env.spec.actions)), env.spec, "policy")
         start = rollout(jax.random.split(jax.random.key(0), 1), replace(env, horizon=1), idle)
