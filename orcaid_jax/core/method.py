@@ -1,5 +1,6 @@
 """What the loop asks of a method."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
+from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import take
 from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.run import Round
@@ -132,6 +134,9 @@ class Method(ABC):
 
     def checked(self, spec: Spec) -> Self:
         """These settings, with numbers cast. Raises on a bad one."""
+        for field in dataclasses.fields(self) if dataclasses.is_dataclass(self) else ():
+            if field.name in Method.__annotations__ and not field.metadata.get("static"):
+                raise OrcaidError(f"{field.name} sets a shape: declare its field with ox.static()")
         check_count("rounds", self.rounds, 1, MAX_ROUNDS)
         check_count("steps", self.steps, 1, MAX_STEPS)
         check_count("reevaluations", self.reevaluations, 0, MAX_ROUNDS)

@@ -8,7 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Bool
 
+from orcaid_jax.core.errors import OrcaidError
+
 T = TypeVar("T")
+
+
+class StructureError(OrcaidError):
+    """A pytree that the loop carries has changed its structure, a shape or a type."""
 
 
 def static(**options: Any) -> Any:
@@ -68,6 +74,22 @@ def vmap_in_blocks(function: Callable[[Any], T], batch: Any, most: int) -> T:
     split = jax.tree.map(lambda x: x.reshape(blocks, size, *x.shape[1:]), padded)
     results = jax.lax.map(jax.vmap(function), split)
     return jax.tree.map(lambda x: x.reshape(blocks * size, *x.shape[2:])[:count], results)
+
+
+def check_like(wanted: Any, given: Any, name: str, rule: str) -> None:
+    """Raise on the first place where `given`, which is called `name`, differs in shape or type."""
+    old, new = (
+        {
+            jax.tree_util.keystr(path): f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}"
+            for path, leaf in jax.tree.leaves_with_path(tree)
+        }
+        for tree in (wanted, given)
+    )
+    for path in old | new:
+        if (was := old.get(path)) != (now := new.get(path)):
+            raise StructureError(f"{rule}, but {name}{path} was {was} and is now {now}")
+    if jax.tree.structure(wanted) != jax.tree.structure(given):  # type: ignore[operator]
+        raise StructureError(f"{rule}, but {name} has another class or other static fields")
 
 
 def is_traced(tree: Any) -> bool:

@@ -12,7 +12,9 @@ from orcaid_jax.core.spec import Spec
 
 
 class FitRequest(NamedTuple):
-    """What a method asks of one fit. A student must keep to `max_size`, and may ignore the rest.
+    """What a method asks of one fit.
+
+    A student that has a `max_size` of its own must keep to this one. All else it may ignore.
 
     Attributes:
         round: [] How many fits came before. In round 0 the start is the student's `init`.

@@ -6,10 +6,10 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import from_first_device
-from orcaid_jax.core.errors import OrcaidError, first_failure
+from orcaid_jax.core.errors import first_failure
 from orcaid_jax.core.method import Method, Plan, RoundInfo
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.pytree import put, take
+from orcaid_jax.core.pytree import StructureError, check_like, put, take
 from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.loop.collect import Batching, joined
@@ -67,8 +67,8 @@ def first_plan(
         teacher=thinned(keys.sample, take(batches, 0)),
         status=first_failure(*batches.status),
     )
-    memory, plan = method.init(keys.plan, _info(method, state, batches), student)
-    return _planned(student, method, state, memory, plan)
+    answer = method.init(keys.plan, _info(method, state, batches), student)
+    return _planned(student, method, state, *memory_and_plan(answer, state.data))
 
 
 def fit_arguments(state: LoopState) -> tuple[PRNGKeyArray, Dataset, Model, FitRequest]:
@@ -77,13 +77,15 @@ def fit_arguments(state: LoopState) -> tuple[PRNGKeyArray, Dataset, Model, FitRe
     return key, state.data.for_student(start.spec), start, state.request
 
 
+def check_fitted(start: Model, model: Model) -> None:
+    rule = "the student's fit must return a model with the fields, shapes and types of its init"
+    if not isinstance(model, Model):
+        raise StructureError(f"{rule}, not {type(model).__name__}")
+    check_like(start, model, "model", rule)
+
+
 def with_model(state: LoopState, model: Model) -> LoopState:
-    wanted = take(state.history.policy, 0)
-    if not isinstance(model, Model) or _shapes(model) != _shapes(wanted):
-        raise OrcaidError(
-            "the student's fit must return a model with the fields and shapes of its init; "
-            "ox.check_student says more"
-        )
+    check_fitted(take(state.history.policy, 0), model)
     entry = take(state.history, state.round)._replace(
         policy=from_first_device(model), samples=state.samples, rows=state.data.count
     )
@@ -126,8 +128,20 @@ def next_plan(
         history=recorded(keys.sample, state.history, requests, batches, state.teacher),
         status=first_failure(state.status, *batches.status),
     )
-    memory, plan = method.update(keys.plan, state.memory, _info(method, state, batches), student)
-    return _planned(student, method, state, memory, plan)
+    answer = method.update(keys.plan, state.memory, _info(method, state, batches), student)
+    after, queries = _planned(student, method, state, *memory_and_plan(answer, state.data))
+    rule = "the method's update must keep the structure that its init gave"
+    check_like(state.memory, after.memory, "memory", rule)
+    check_like(state.request, after.request, "plan.request", rule)
+    return after, queries
+
+
+def memory_and_plan(answer: object, data: Dataset) -> tuple[object, Plan]:
+    if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Plan)):
+        raise StructureError("the method's init and update must return (memory, ox.Plan(...))")
+    rule = "a plan's data must have the shapes of info.data, and new rows go in labelled or queries"
+    check_like(data, answer[1].data, "plan.data", rule)
+    return answer
 
 
 @jax.jit
@@ -176,7 +190,3 @@ def _planned(
 
 def _added(state: LoopState, rows: Dataset) -> LoopState:
     return state._replace(data=state.data.append(rows), samples=state.samples + rows.count)
-
-
-def _shapes(model: Model) -> tuple[object, list[tuple[int, ...]]]:
-    return jax.tree.structure(model), [jnp.shape(leaf) for leaf in jax.tree.leaves(model)]
