@@ -1,6 +1,8 @@
 """Turn a trained deep RL policy into a few linear rules that a person can read."""
 
 from orcaid_jax import envs, kernels, teachers, verify
+from orcaid_jax.checks.methods import check_method
+from orcaid_jax.checks.students import check_student
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import Interrupted, OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.method import Method, Plan, RoundInfo
@@ -70,6 +72,8 @@ __all__ = [
     "Sweep",
     "Tuned",
     "Viper",
+    "check_method",
+    "check_student",
     "default_recipe",
     "distill",
     "distiller",

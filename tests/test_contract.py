@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from doors import ILLEGAL_FINE, PAY, doors, pay
+from sklearn.ensemble import RandomForestRegressor
 from support import Drift, act, compilations, scan_lengths, two_lines
 
 import orcaid_jax as ox
@@ -33,6 +34,29 @@ PAIRS = [
 ]
 RNG = np.random.default_rng(0)
 PLACES, LEGAL = RNG.uniform(-1, 1, (2000, 2)), RNG.integers(0, 4, (2000, 1)) != np.arange(3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("student", [*STUDENTS, "scikit-learn"])
+def test_each_student_keeps_the_contract(student):
+    unrefined = ox.ObliqueTree(max_size=40, max_depth=1, refine_steps=0)  # it compiles far sooner
+    forest = ox.Sklearn(RandomForestRegressor(3))
+    ox.check_student((STUDENTS | {"oblique": unrefined, "scikit-learn": forest})[student])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "kind"),
+    [
+        ("orcaid", "discrete"),
+        ("paper", "continuous"),
+        ("dagger", "continuous"),
+        ("viper", "masked"),
+        ("fipe", "masked"),
+    ],
+)
+def test_each_method_keeps_the_contract(method, kind):
+    ox.check_method(METHODS[method], kinds=[kind])
 
 
 def reloaded(run, folder):

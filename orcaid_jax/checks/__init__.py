@@ -1,0 +1,1 @@
+"""Whether a student or a method keeps its contract with the loop."""
