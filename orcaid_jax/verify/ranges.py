@@ -94,7 +94,8 @@ def possible_actions(
 
     Example:
         >>> x, student = np.linspace(-1, 1, 200), ox.AxisTree(max_depth=1)
-        >>> tree = ox.fit(jax.random.key(0), x, np.where(x < 0, "left", "right"), student)
+        >>> choice = {"discrete": True, "action_names": ["left", "right"]}
+        >>> tree = ox.fit(jax.random.key(0), x, np.int32(x > 0), student, **choice)
         >>> ox.verify.possible_actions(tree, 0.5, 1)
         ['right']
     """
