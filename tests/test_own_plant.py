@@ -3,15 +3,20 @@
 import dataclasses
 import functools
 import math
+import re
+import runpy
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from exporters import in_c
 from support import compilations
 
 import orcaid_jax as ox
+from orcaid_jax.cli import main
 
 KEY, HORIZON = jax.random.key(0), 6
 
@@ -59,9 +64,15 @@ class Cart(NamedTuple):
     v: float
 
 
+@ox.pytree
+class CartClass:
+    x: float
+    v: float
+
+
 def cart_step(key, cart, force):
-    state, *outcome = pair_step(key, cart, force)
-    return Cart(*state), *outcome
+    state, *outcome = pair_step(key, (cart.x, cart.v), force)
+    return type(cart)(*state), *outcome
 
 
 def numpy_step(key, state, force):
@@ -92,9 +103,10 @@ def test_each_way_to_write_a_cart_gives_its_return(reset, step, options):
 
 
 def test_entries_name_the_features_and_reach_the_teacher_as_they_were_written():
-    env = plant(lambda key: Cart(1, 0), cart_step)
-    assert env.spec.feature_names == ("x", "v")
-    assert returned(env, lambda cart: -cart.x - cart.v) == cart_return()
+    for kind in Cart, CartClass:
+        env = plant(lambda key, kind=kind: kind(1, 0), cart_step)
+        assert env.spec.feature_names == ("x", "v")
+        assert returned(env, lambda cart: -cart.x - cart.v) == cart_return()
     for names in None, ["t", "x", "v"]:
         env = plant(lambda key: {"x": 1, "v": 0, "t": 7}, dict_step, feature_names=names)
         seen = dict(zip(env.spec.feature_names, env.reset(KEY)[1].tolist(), strict=True))
@@ -269,3 +281,52 @@ def test_the_fault_is_reported_and_not_the_shape_of_the_action():
 
     with pytest.raises(ox.OrcaidError, match="KeyError"):
         plant(lambda key: jnp.zeros(2), step)
+
+
+def teacher(obs):
+    return -obs[0] - obs[1]
+
+
+def numpy_cart():
+    return plant(lambda key: np.array([1, 0]), numpy_step, on_host=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", [Plain, numpy_cart])
+def test_the_tools_take_a_plant(build, tmp_path):
+    env, student = build(), ox.AxisTree(max_depth=1)
+    method = ox.Dagger(rounds=1, samples=12, episodes=2)
+    runs = ox.sweep(KEY, env, teacher, student, method, checkpoint=tmp_path)
+    rules = ox.simplify(runs[0])
+    assert runs[0].teacher_return == cart_return()
+    assert (ox.distiller(env, teacher, student, method).host_reason is None) == (build is Plain)
+    assert "x1" in ox.explore(rules, env=env, episodes=1).html
+    if build is Plain:
+        tuned = ox.finetune(KEY, env, rules, generations=2, population=4, episodes=2)
+        assert returned(env, tuned.rules) >= returned(env, rules)
+
+
+@pytest.mark.slow
+def test_the_example_gives_c_code_that_follows_the_teacher(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    examples = Path(__file__).parents[1] / "examples"
+    names = runpy.run_path(str(examples / "own_plant.py"), run_name="__main__")
+    ratios = re.findall(r"return ratio +([\d.]+)%", capsys.readouterr().out)
+    assert len(ratios) == 2 and min(map(float, ratios)) > 97
+    force = in_c(names["rules"], tmp_path)([[28, 19.5]])[1].item()
+    assert force == pytest.approx(names["teacher"]({"gap": 28, "speed": 19.5}), abs=150)
+    assert (tmp_path / "cruise.c").read_text() == (tmp_path / "policy.c").read_text()
+
+    ox.save(names["rules"], "rules.json")
+    monkeypatch.syspath_prepend(examples)
+    main(["evaluate", "rules.json", "--env", "own_plant:make", "--env-arg", "mass=2000.0"])
+    assert 120 < float(re.search(r"return +([\d.]+)", capsys.readouterr().out)[1]) < 135
+
+
+@pytest.mark.slow
+def test_the_plants_in_the_docs_run():
+    page = (Path(__file__).parents[1] / "docs" / "environments.md").read_text()
+    functions, _, subclass, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    for code in functions, subclass:
+        exec(code, names := {"jax": jax, "jnp": jnp, "ox": ox})
+        assert -40 < names["report"].mean_return < 0

@@ -51,8 +51,8 @@ def check_one_reward(reward: Any) -> None:
 def check_width(obs: Any, spec: Spec) -> None:
     if np.shape(obs)[-1] != len(spec.features):
         raise OrcaidError(
-            f"the environment returned an observation of shape {np.shape(obs)[-1:]}, "
-            f"but its observation space has {len(spec.features)} features"
+            f"the environment returned an observation of shape {np.shape(obs)[-1:]}, but its "
+            f"observation space, or its first observation, has {len(spec.features)} features"
         )
 
 

@@ -40,8 +40,8 @@ def from_functions(
         horizon: The most steps in an episode. It must be given.
         feature_names: One name for each entry of the observation.
         action_names: One name for each entry of the action, or for each choice.
-        params: A pytree that each function takes as its last argument. New values of its numbers
-            compile nothing.
+        params: A pytree that each function takes as its last argument. Its numbers are traced,
+            so new values compile nothing, and none can set a shape or a Python loop's length.
         on_host: Set it if the functions are not written in JAX. Python then drives them.
 
     Example:

@@ -22,7 +22,6 @@ from orcaid_jax.envs.failures import (
     as_tuple,
     check_signature,
     check_width,
-    reported,
     users_code,
 )
 from orcaid_jax.envs.naming import renamed
@@ -41,13 +40,12 @@ class OwnEnv(Adapter):
     on_host: bool = static()
     agents: int = static()
 
-    @reported("reset")
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[ArrayLike, "*M F"]]:
         state, obs = _reset(self.source, key)
         return state, self._features(obs)
 
     def step(self, state: Any, action: ArrayLike) -> Step:
-        remedy = f"check it, and that the action is meant to have shape {self.action_shape}"
+        remedy = f"check it for an action of shape {self.action_shape}{_or_host(self.source)}"
         with users_code("the environment's step failed", remedy):
             action = self._xp.asarray(action, self.spec.head.action_dtype)
             outcome = self.source.step(state, action.reshape(self.action_shape)[()])
@@ -122,7 +120,12 @@ def _progress(error: OrcaidError) -> tuple[bool, list[int]]:
 
 
 def _reset(source: Env, key: PRNGKeyArray) -> tuple[Any, ...]:
-    return as_tuple(source.reset(key), "reset", "state, obs")
+    with users_code("the environment's reset failed", f"check it for a JAX key{_or_host(source)}"):
+        return as_tuple(source.reset(key), "reset", "state, obs")
+
+
+def _or_host(source: Env) -> str:
+    return "" if source.on_host else "; if it is NumPy code, set on_host=True"
 
 
 def _describe(source: Env) -> tuple[Spec, Any]:
@@ -133,7 +136,6 @@ def _describe(source: Env) -> tuple[Spec, Any]:
     actions = _actions(source) if given is None else given.actions
     discrete = source.choices is not None if given is None else given.discrete
 
-    @reported("reset")
     def look(instance: Env, key: PRNGKeyArray) -> None:  # in the trace, a dict keeps its order
         obs = _reset(instance, key)[1]
         obs = obs if source.agents == 1 else obs[0]

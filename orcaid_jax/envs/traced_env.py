@@ -117,12 +117,12 @@ def _traces(own: Any) -> dict[str, Any]:
         return jax.make_jaxpr(call, return_shape=True)(params, *arguments)
 
     traces = {"reset": trace("reset", _key_type())}
-    at_reset, state, wider = _numbers_in(leaves), None, traces["reset"][1][0]
-    wider = widened(wider, wider)
-    while wider != state:  # an int from reset may become a float in step, and make others so
-        state = wider
+    at_reset, first = _numbers_in(leaves), traces["reset"][1][0]
+    state, settled = widened(first, first), False
+    while not settled:  # an int from reset may become a float in step, and make others so
         traces["step"] = trace("step", state, _action_type(own))
         wider = widened(state, traces["step"][1].state)
+        state, settled = wider, jax.tree.leaves(wider) == jax.tree.leaves(state)
     at_step = _numbers_in(leaves)
 
     # Tracing would freeze what Python draws or keeps, so a second trace must be the same.
