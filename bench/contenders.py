@@ -1,20 +1,14 @@
 """The recipes that the benchmark compares: each maps a task, its environment and a seed to a
-student and a method. An ablation may also swap functions of the library while it runs."""
+student and a method."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import peers
 from tasks import LARGE, NINE, named
 
 import orcaid_jax as ox
-from orcaid_jax.methods import aggregation
-from orcaid_jax.students.oblique import leaves, losses, refinement
 
-FITTING = "orcaid_jax.students.oblique.fitting"
-FORMULAS = "orcaid_jax.students.oblique.formulas"
-AGGREGATION = "orcaid_jax.methods.aggregation"
 # CPU seconds of fitting, after which a peer keeps its last model.
 CAPS = {"CART": float("inf"), "Cubist": 240, "RuleFit": 60}
 # The bound on the rise in error.
@@ -26,7 +20,6 @@ class Contender(NamedTuple):
     recipe: object
     tasks: list
     seeds: tuple = (0, 1, 2)
-    swaps: tuple = ()  # of (dotted name, replacement)
 
 
 def default(student=(), method=()):
@@ -69,45 +62,6 @@ def dense(task, env, seed):
     return ox.ObliqueTree(task.size, sum(size <= task.size for size in sizes)), ox.Orcaid()
 
 
-def teacher_states_only(key, data, *rest, aggregate=aggregation.aggregate):
-    kept, queries = aggregate(key, data, *rest)
-    return kept, replace(queries, weight=queries.weight * (data.count == 0))
-
-
-def refine_unclipped(key, tree, data, loss, steps):
-    unbounded = losses.ClippedSquares(jnp.float32([[-1e9], [1e9]]) + 0 * loss.bounds)
-    return refinement.refine(key, tree, data, unbounded, steps)
-
-
-def constant_heads(tree, regions, tolerance, size):
-    return leaves.fit_heads(tree, regions, tolerance, 0)
-
-
-def unmerged(tree, moments, adjacent, max_mse):
-    return replace(tree, region=jnp.arange(len(tree.region), dtype=jnp.int32)), moments
-
-
-def unrefined(key, tree, data, loss, steps):
-    return tree, loss.errors(tree, data).sum()
-
-
-def no_rivals(method, number, this, student, stage=ox.Orcaid._stage):
-    return stage(method, number, this, student)._replace(rivals=0)
-
-
-def no_last_line(method, number, this, student, stage=ox.Orcaid._stage):
-    return stage(method, jnp.minimum(number, method.rounds - 2), this, student)
-
-
-FULL_DEPTH = ((f"{FITTING}._EXTRA_LEVELS", (99,)), ("orcaid_jax.Orcaid._stage", no_last_line))
-KEEP_LOST = ((f"{AGGREGATION}.Habitat.without_lost", lambda self, states, ended_early: states),)
-NO_MERGING = ((f"{FORMULAS}.merge", unmerged),)
-NO_CLIP = (
-    (f"{FORMULAS}.through_the_clip", lambda tree, data, bounds: data),
-    (f"{FORMULAS}.unclip_linear_actions", lambda data, bounds: data),
-    (f"{FITTING}.refine", refine_unclipped),
-)
-
 DEFAULT = Contender("default", default(), NINE)
 PEERS = [
     Contender("paper", paper_within_size, NINE),
@@ -124,20 +78,17 @@ PENDULUM, SWIMMER = named("Pendulum"), named("Swimmer")
 
 def appendix_g(tasks, seeds, steps, max_mse, samples):
     changes = {
-        "as published": (paper(), ()),
-        "fewer steps": (paper(method={"steps": steps}), ()),
-        "less noise": (paper(method={"noise": 0.05}), ()),
-        "lower max_mse": (paper({"max_mse": max_mse}), ()),
-        "fewer clusters": (paper(method={"clusters": 5}), ()),
-        "fewer samples": (paper(method={"samples": samples}), ()),
-        "constant formulas": (paper(), ((f"{FORMULAS}.fit_heads", constant_heads),)),
-        "no DAgger": (paper(method={"retries": 0}), ()),
-        "no merging": (paper(), NO_MERGING),
+        "as published": paper(),
+        "fewer steps": paper(method={"steps": steps}),
+        "less noise": paper(method={"noise": 0.05}),
+        "lower max_mse": paper({"max_mse": max_mse}),
+        "fewer clusters": paper(method={"clusters": 5}),
+        "fewer samples": paper(method={"samples": samples}),
+        "constant formulas": paper({"linear_leaves": False}),
+        "no DAgger": paper(method={"retries": 0}),
+        "no merging": paper({"merge": False}),
     }
-    return [
-        Contender(f"paper, {name}", recipe, tasks, seeds, swaps)
-        for name, (recipe, swaps) in changes.items()
-    ]
+    return [Contender(f"paper, {name}", recipe, tasks, seeds) for name, recipe in changes.items()]
 
 
 PAPER_ABLATIONS = [
@@ -145,22 +96,23 @@ PAPER_ABLATIONS = [
     *appendix_g(SWIMMER, (0,), steps=5000, max_mse=0.01, samples=5000),
 ]
 
+# The recorded results go by these names.
 WITHOUT = {
-    "the student's states": (default(), ((f"{AGGREGATION}.aggregate", teacher_states_only),)),
-    "noise": (default(method={"noise": 0}), ()),
-    "forgetting": (default(), ((f"{AGGREGATION}._KEPT_ROUNDS", ox.Orcaid().rounds),)),
-    "dropping lost states": (default(), KEEP_LOST),
-    "the clip": (default(), NO_CLIP),
-    "refinement": (default(), ((f"{FITTING}.refine", unrefined),)),
-    "pruning": (dense, ()),
-    "merging": (default(), NO_MERGING),
-    "the choice of depth": (default(), FULL_DEPTH),
-    "rivals": (default(), (("orcaid_jax.Orcaid._stage", no_rivals),)),
-    "replays": (default(), (("orcaid_jax.Orcaid.replays", 0), ("orcaid_jax.Orcaid.sets", 1))),
+    "the student's states": default(method={"window": 0}),
+    "noise": default(method={"noise": 0}),
+    "forgetting": default(method={"window": ox.Orcaid().rounds}),
+    "dropping lost states": default(method={"drop_ood": False}),
+    "the clip": default({"clip_aware": False}),
+    "refinement": default({"refine": False}),
+    "pruning": dense,
+    "merging": default({"merge": False}),
+    "the choice of depth": default({"vary_depth": False}, {"try_simplest": False}),
+    "rivals": default(method={"restarts": 0}),
+    "replays": default(method={"reevaluations": 0}),
 }
 # Pendulum's states are bounded and soon all seen, so the parts that choose data get harder tasks.
 ABLATIONS = [
-    Contender(f"without {part}", WITHOUT[part][0], tasks, seeds, WITHOUT[part][1])
+    Contender(f"without {part}", WITHOUT[part], tasks, seeds)
     for parts, tasks, seeds in (
         (WITHOUT, PENDULUM, (0, 1, 2)),
         (list(WITHOUT)[:4], named("HalfCheetah"), (0,)),

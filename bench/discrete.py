@@ -36,7 +36,7 @@ def viper_with_cart(size):
     def recipe(task, env, seed):
         usual = ox.Orcaid()
         samples = usual.steps + (usual.rounds - 1) * usual.steps // 4
-        return peers.Classifier(size), ox.Viper(usual.rounds, samples)
+        return peers.classifier(size), ox.Viper(usual.rounds, samples)
 
     return recipe
 

@@ -5,10 +5,8 @@
 Run it on an idle machine. It rewrites its table in the docs, and exits with 1 on a missed target.
 """
 
-import contextlib
 import sys
 import time
-from unittest import mock
 
 import gymnasium
 import jax
@@ -20,46 +18,47 @@ from tasks import named
 import orcaid_jax as ox
 
 
-@contextlib.contextmanager
-def simulator_clock():
+class Clocked(gymnasium.Wrapper):
     """Adds up the time in `step` and `reset` of the object that `gymnasium.make` returns."""
-    outermost, spent = gymnasium.wrappers.TimeLimit, [0.0]
 
-    def clocked(method):
-        def call(*arguments, **options):
-            start = time.perf_counter()
-            result = method(*arguments, **options)
-            spent[0] += time.perf_counter() - start
-            return result
+    def __init__(self, name, spent):
+        super().__init__(gymnasium.make(name))
+        self.spent = spent
 
-        return call
+    def step(self, action):
+        return self._clocked(self.env.step, action)
 
-    with mock.patch.multiple(
-        outermost, step=clocked(outermost.step), reset=clocked(outermost.reset)
-    ):
-        yield spent
+    def reset(self, **options):
+        return self._clocked(self.env.reset, **options)
+
+    def _clocked(self, method, *arguments, **options):
+        start = time.perf_counter()
+        result = method(*arguments, **options)
+        self.spent[0] += time.perf_counter() - start
+        return result
 
 
 def measure(task, folder):
-    (env, teacher), key = task.load(folder), jax.random.key(0)
+    (_, teacher), key, spent = task.load(folder), jax.random.key(0), [0.0]
+    env = ox.envs.make("distill_speed:Clocked", name=task.env.split(":")[1], spent=spent)
 
     def distill():
         run = ox.distill(key, env, teacher, ox.ObliqueTree(max_size=task.size))
         return ox.simplify(run), int(run.history.steps.sum())
 
     first_call = timed(distill)[1]
-    with simulator_clock() as simulator:
-        (_, steps), seconds = timed(distill)
+    spent[0] = 0
+    (_, steps), seconds = timed(distill)
+    simulator_seconds, spent[0] = spent[0], 0
     # Past this cap, more of Cubist's time would not change the verdict.
     fitter = peers.Fitter(peers.cubist, task.size, cap=3 * seconds, seed=0, caps_search=False)
-    with simulator_clock() as its_simulator:
-        jax.block_until_ready(ox.distill(key, env, teacher, peers.Peer(fitter)))
+    jax.block_until_ready(ox.distill(key, env, teacher, peers.Peer(fitter)))
     return {
         "steps": steps,
         "seconds": seconds,
         "first_call_seconds": first_call,
-        "simulator_seconds": simulator[0],
-        "cubist_seconds": its_simulator[0] + fitter.kept_seconds,
+        "simulator_seconds": simulator_seconds,
+        "cubist_seconds": spent[0] + fitter.kept_seconds,
         "cubist_fits": fitter.fits,
     }
 

@@ -17,10 +17,6 @@ from measures import teachers_folder, timed
 from tasks import named
 
 import orcaid_jax as ox
-from orcaid_jax.envs.rollout import rollout
-from orcaid_jax.kernels.moments import matmul
-from orcaid_jax.kernels.split_error import pack, split_errors
-from orcaid_jax.teachers.wrapping import wrap
 
 ROWS, DEPTH, SEEDS = 20_000, 4, 9
 WARM_UPS = 4
@@ -29,13 +25,11 @@ GREEDY = ox.ObliqueTree(max_depth=DEPTH, refine_steps=0)
 
 
 def visited(seed, env, teacher, rows):
-    """The first `rows` states of the teacher's episodes, and its actions there."""
-    key, states = jax.random.key(seed), np.empty((0, len(env.spec.features)), np.float32)
-    while len(states) < rows:
-        key, batch_key = jax.random.split(key)
-        episodes = rollout(jax.random.split(batch_key, 20), env, wrap(env, teacher)[1])
-        states = np.vstack([states, episodes.obs[episodes.alive]])
-    return states[:rows], np.asarray(jax.vmap(teacher)(states[:rows]))
+    """`rows` states of the teacher's episodes, and its actions there."""
+    loop = ox.distiller(env, teacher, method=ox.Dagger(rounds=1, samples=rows, episodes=20))
+    data = jax.device_get(loop.init(jax.random.key(seed)).data)
+    assert data.count == rows
+    return data.obs, data.target
 
 
 def medians(runs):
@@ -57,7 +51,7 @@ def against_numpy(obs, actions, test_obs, test_actions):
         return {
             "seconds": seconds,
             "numpy_seconds": baseline_seconds,
-            "error": float(np.mean((jax.vmap(tree)(test_obs) - test_actions) ** 2)),
+            "error": float(np.mean((tree(test_obs) - test_actions) ** 2)),
             "numpy_error": float(np.mean((baseline(test_obs) - test_actions) ** 2)),
         }
 
@@ -71,25 +65,33 @@ def against_numpy(obs, actions, test_obs, test_actions):
 
 
 def against_a_product(obs, actions):
-    """Only the masked sum's operations count, but margins, masks and solves are in the time."""
-    whitened = np.float32(np.linalg.qr(obs - obs.mean(axis=0))[0] * len(obs) ** 0.5)
-    x, rng = jnp.asarray(whitened), np.random.default_rng(0)
-    packed = pack(x, jnp.asarray(actions), jnp.ones(len(x)))
-    planes, square = (
+    """Only the masked sum's operations count, but margins, masks and solves are in the time.
+
+    The rows are prepared once for any number of planes, so the time is what more planes add.
+    """
+    (rows, width), rng = obs.shape, np.random.default_rng(0)
+    whitened = np.linalg.qr(obs - obs.mean(axis=0))[0] * rows**0.5
+    x, y = jnp.float32(whitened), jnp.float32(actions)
+    few, more, square = (
         jnp.float32(rng.normal(size=shape))
-        for shape in [(CANDIDATES, x.shape[1] + 1), (LARGE_SIDE, LARGE_SIDE)]
+        for shape in [(CANDIDATES, width + 1), (2 * CANDIDATES, width + 1), (LARGE_SIDE,) * 2]
     )
+    # Each row's distinct products of [1, x] with itself and with y.
+    products = (width + 1) * (width + 2) // 2 + (width + 1) * y.shape[1]
 
     @jax.jit
-    def score(planes, x, products):
-        return split_errors(packed._replace(products=products), x, planes)
+    def score(planes, x, y):
+        return jax.vmap(lambda plane: ox.kernels.split_loss(plane[:-1], plane[-1], x, y))(planes)
+
+    @jax.jit
+    def squared(matrix):
+        return jnp.matmul(matrix, matrix, precision="highest")
 
     def rates():
-        scoring = timed(score, planes, x, packed.products)[1]
-        product = timed(jax.jit(matmul), square, square)[1]
+        scoring = timed(score, more, x, y)[1] - timed(score, few, x, y)[1]
         return {
-            "gigaflops": 2 * CANDIDATES * packed.products.size / scoring / 1e9,
-            "product_gigaflops": 2 * LARGE_SIDE**3 / product / 1e9,
+            "gigaflops": 2 * CANDIDATES * rows * products / scoring / 1e9,
+            "product_gigaflops": 2 * LARGE_SIDE**3 / timed(squared, square)[1] / 1e9,
         }
 
     figures = medians([rates() for _ in range(1 + SEEDS)][1:])

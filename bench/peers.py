@@ -2,21 +2,22 @@
 
 Each is fitted on the host by its own library. Its rules are then read into arrays, so that it
 plays as fast as a tree, and those arrays are checked against the library's own predictions.
+CART for discrete actions predicts quickly enough to play by itself, through `ox.Sklearn`.
 """
 
 import re
 import time
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from orcaid_jax.core.model import Model
-from orcaid_jax.core.pytree import pytree, static
+import orcaid_jax as ox
 
 UNLIMITED = -np.inf, np.inf
 # On all rows, RuleFit would spend its whole cap on the first round, and see no states of its own.
@@ -61,8 +62,6 @@ def each_action(models):
 
 
 def cart(x, y, count, seed):
-    from sklearn.tree import DecisionTreeRegressor
-
     model = DecisionTreeRegressor(max_leaf_nodes=max(count, 2), random_state=seed).fit(x, y)
     tree = model.tree_
 
@@ -132,8 +131,8 @@ def rulefit(x, y, count, seed):
     return Learnt(rules, each_action(models), uses_and_terms(rules), trims=trims)
 
 
-@pytree
-class Boxes(Model):
+@ox.pytree
+class Boxes(ox.Model):
     """Rules whose conditions each test one feature."""
 
     box: jax.Array  # [2, K, F]: a rule fires above the first and up to the second
@@ -173,7 +172,7 @@ def as_boxes(fitted, spec, slots):
     trims = np.broadcast_to(np.reshape(fitted.trims, (2, -1)), (2, width))
     default = np.full(actions, np.nan) if fitted.default is None else fitted.default
     arrays = map(np.float32, (box, heads, owns, rule_limits, limits, trims, default))
-    return Boxes(*arrays, np.int32(fitted.size), status=np.int32(0), spec=spec)
+    return Boxes(*arrays, np.int32(fitted.size), spec=spec)
 
 
 @dataclass(eq=False)
@@ -232,71 +231,51 @@ class Fitter:
         boxes, fitted, x = self.latest
         with warnings.catch_warnings(action="ignore"):
             expected = np.clip(fitted.predict(x), *boxes.spec.action_bounds)
-        agree = np.abs(jax.vmap(boxes)(np.float32(x)) - expected).max(axis=1) < 1e-3
+        agree = np.abs(boxes(x) - expected).max(axis=1) < 1e-3
         assert agree.mean() > 0.98, "the arrays are not the library's model"
 
 
-@pytree
-class Peer:
-    """The student: what `ox.distill` takes."""
-
-    fitter: Fitter = static()
-    max_depth = 0
+@ox.pytree
+class Peer(ox.Student):
+    fitter: Fitter = ox.static()
+    on_host = True
 
     @property
     def max_size(self):
         return self.fitter.size
 
-    def checked(self, spec):
-        return self
+    def init(self, spec):
+        return as_boxes(Learnt([], None, 0), spec, self.max_size)
 
-    def blank(self, spec):
-        return jax.tree.map(jnp.asarray, as_boxes(Learnt([], None, 0), spec, self.max_size))
-
-    def fit(self, key, data, start, stage):
-        return fitted_on_host(self.fitter, data, start)
+    def fit(self, key, data, start, request):
+        return self.fitter(data, start.spec)
 
 
-def fitted_on_host(fit, data, start):
-    def fill(context, outputs, data):
-        boxes = fit(data, start.spec)
-        for output, values in zip(*map(jax.tree.leaves, (outputs, boxes)), strict=True):
-            np.asarray(output)[...] = values
-
-    # `pure_callback` copies its arguments on the thread that it blocks, and can hang.
-    return replace(buffer_callback(fill, start)(data), status=start.status)
+def classifier(max_size):
+    return ox.Sklearn(SizedCart(max_size), size=lambda fitted: fitted.size_)
 
 
-@pytree
-class Classifier:
-    """scikit-learn's CART for discrete actions, with the most leaves that the size allows."""
+class SizedCart(ClassifierMixin, BaseEstimator):
+    """CART for discrete actions, with the most leaves that the size allows."""
 
-    max_size: int = static()
-    max_depth = 0
+    def __init__(self, max_size):
+        self.max_size = max_size
 
-    def checked(self, spec):
-        return self
-
-    def blank(self, spec):
-        return jax.tree.map(jnp.asarray, as_boxes(Learnt([], None, 0), spec, self.max_size // 2))
-
-    def fit(self, key, data, start, stage):
-        return fitted_on_host(self._boxes, data, start)
-
-    def _boxes(self, data, spec):
-        from sklearn.tree import DecisionTreeClassifier
-
-        real = np.asarray(data.weight) > 0
-        x, scores, weight = (np.asarray(part)[real] for part in jax.tree.leaves(data))
+    def fit(self, x, y, sample_weight=None):
         model = DecisionTreeClassifier(max_leaf_nodes=self.max_size // 2, random_state=0)
-        model.fit(x, scores.argmax(axis=1), weight)
+        model.fit(x, y, sample_weight)
         # It grows best first, so a smaller tree is its first nodes.
-        trees = (class_rules(model, nodes) for nodes in range(model.tree_.node_count, 0, -2))
-        rules = next(rules for rules in trees if class_size(rules) <= self.max_size)
-        return as_boxes(Learnt(rules, None, class_size(rules)), spec, self.max_size // 2)
+        sizes = ((n, class_size(model, n)) for n in range(model.tree_.node_count, 0, -2))
+        nodes, self.size_ = next((n, size) for n, size in sizes if size <= self.max_size)
+        self.model_ = model.set_params(max_leaf_nodes=max(nodes // 2 + 1, 2))
+        self.classes_ = model.fit(x, y, sample_weight).classes_
+        return self
+
+    def predict(self, x):
+        return self.model_.predict(x)
 
 
-def class_rules(model, nodes):
+def class_size(model, nodes):
     """Of its first `nodes` nodes. As in our rules, a split between equal actions is dropped."""
     tree = model.tree_
     lefts, rights, features, cuts = (
@@ -316,9 +295,6 @@ def class_rules(model, nodes):
         alike = len({action for rule in below for action in rule.terms}) == 1
         return [Rule(path, below[0].terms)] if alike else below
 
-    return leaves(0, [])
-
-
-def class_size(rules):
-    """Each action counts once, since its leaves make one rule."""
+    rules = leaves(0, [])
+    # Each action counts once, since its leaves make one rule.
     return definition_7(rules) - len(rules) + len({action for r in rules for action in r.terms})

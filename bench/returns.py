@@ -7,13 +7,11 @@ skipped, so the command resumes. It ends by rewriting the tables and plots of th
 """
 
 import argparse
-import contextlib
 import json
 import multiprocessing
 import re
 import sys
 from pathlib import Path
-from unittest import mock
 
 import contenders
 import jax
@@ -56,15 +54,12 @@ def measure(task, env, teacher, contender, seed):
 def run_seeds(folder, place, task, seeds):
     contender = contenders.ALL[place]
     env, teacher = task.load(folder)
-    with contextlib.ExitStack() as stack:
-        for name, replacement in contender.swaps:
-            stack.enter_context(mock.patch(name, replacement))
-        for seed in seeds:
-            case = {"teacher": task.teacher, "env": task.env, "recipe": contender.name}
-            figures = measure(task, env, teacher, contender, seed)
-            with records.RETURNS.open("a") as file:
-                print(json.dumps(case | {"seed": seed} | figures), file=file)
-            print(*case.values(), seed, figures["return_ratio"], file=sys.stderr)
+    for seed in seeds:
+        case = {"teacher": task.teacher, "env": task.env, "recipe": contender.name}
+        figures = measure(task, env, teacher, contender, seed)
+        with records.RETURNS.open("a") as file:
+            print(json.dumps(case | {"seed": seed} | figures), file=file)
+        print(*case.values(), seed, figures["return_ratio"], file=sys.stderr)
 
 
 def command_line(description):
@@ -85,7 +80,7 @@ def command_line(description):
 
 
 def in_fresh_process(function, *arguments):
-    """It has its own peak memory, and no program compiled before a swap."""
+    """It has its own peak memory."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(function, arguments)
 

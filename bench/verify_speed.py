@@ -15,7 +15,6 @@ from tasks import named
 
 import orcaid_jax as ox
 from orcaid_jax import verify
-from orcaid_jax.core.spec import variables
 
 
 def seconds(rules, states, reach):
@@ -43,7 +42,7 @@ if __name__ == "__main__":
         jax.random.key(0), states, actions, ox.ObliqueTree(max_depth=6), action_bounds=(-1, 1)
     )
     rules = ox.simplify(tree)
-    free = replace(rules, spec=replace(rules.spec, actions=variables("action", 6)))
+    free = replace(rules, spec=replace(rules.spec, actions=ox.Spec.of(1, 6).actions))
     report.record(
         "verify_speed",
         {
