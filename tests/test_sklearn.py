@@ -116,6 +116,9 @@ def test_sizes():
     assert size(make_pipeline(StandardScaler(), Ridge()), spec_of(2, 2), Y) == 6
     assert size(KNeighborsRegressor(), spec_of(2, 2), Y) > X.size + Y.size
     assert size(Ridge(), spec_of(2, 2), Y, size=lambda ridge: ridge.coef_.size) == 4
+    assert size(SVR(), spec_of(2, 2), Y, size=lambda svr: svr.shape_fit_[1]) == 2 * 2
+    one_class = np.eye(3)[[1] * 300]
+    assert size(LinearSVC(), choice_spec(2, 3), one_class, size=lambda svc: svc.coef_.size) == 1
 
 
 class Spy(Ridge):
@@ -156,7 +159,7 @@ def test_an_estimator_lives_as_long_as_some_copy_of_its_model():
         (Ridge(alpha=-1), "estimator's fit failed .*'alpha' parameter"),
         (KNeighborsRegressor(999), "estimator's predict failed .*n_neighbors"),
         (ox.Sklearn(Ridge(), size=lambda ridge: ridge.tree_), "size function failed"),
-        (ox.Sklearn(Ridge(), size=str), "size function must return a number"),
+        (ox.Sklearn(Ridge(), size=str), "size function returns must be one finite number"),
     ],
 )
 def test_a_fault_is_one_line(student, message):

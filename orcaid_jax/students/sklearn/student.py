@@ -1,6 +1,5 @@
 """Fitting any scikit-learn estimator to a `Dataset`."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -12,7 +11,7 @@ from jaxtyping import Float, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.core.settings import as_settings
+from orcaid_jax.core.settings import as_scalar, as_settings
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.envs.failures import users_code
@@ -28,10 +27,11 @@ class Sklearn(Student):
 
     Each round fits a clone, and `run.policy.estimator` is the winner. Where an estimator takes no
     `sample_weight`, rows are drawn by their weights. An unset `random_state` comes from the key.
+    A regressor of one output is cloned for each action, in a `MultiOutputRegressor`.
 
     Attributes:
         estimator: A regressor or, for discrete actions, a classifier. It may be a pipeline.
-        size: A function from the fitted estimator to its size. By default trees and linear models
+        size: A function from a fitted clone to its size. By default trees and linear models
             are counted as rules are, and others by their pickled bytes, 8 to a number.
 
     Example:
@@ -75,14 +75,14 @@ class Sklearn(Student):
         real = np.asarray(data.weight) > 0
         x, y, weight = (np.asarray(a, float)[real] for a in (data.obs, data.target, data.weight))
         with users_code("the estimator's fit failed", "check its settings"):
-            estimator = _trained(self.estimator, x, y, weight, rng)
+            estimator, clones = _trained(self.estimator, x, y, weight, rng)
         fitted = Fitted(estimator, start.spec, x.any(axis=0))
         fitted.outputs(x[:2])  # here a fault is an exception, and in a compiled episode only text
         with users_code("the size function failed", "it gets the fitted estimator"):
-            size = self.size(estimator)
-        if not isinstance(size, numbers.Real) or not 0 <= float(size) <= _INT32_MAX:
-            raise OrcaidError(f"the size function must return a number, 0 or more, not {size!r}")
-        return start.holding(fitted, round(size))
+            sizes = [self.size(clone) for clone in clones] or [1]
+        for size in sizes:
+            as_scalar("what the size function returns", size, most=_INT32_MAX // len(sizes))
+        return start.holding(fitted, int(sum(sizes)))
 
 
 def as_student(given: Any) -> Student:
@@ -105,7 +105,8 @@ def _trained(
     y: Float[np.ndarray, "N A"],
     weight: Float[np.ndarray, "N"],
     rng: np.random.Generator,
-) -> Any:
+) -> tuple[Any, list[Any]]:
+    """What predicts, and the clones of the template in it."""
     from sklearn import clone, config_context, dummy, multioutput
 
     estimator, tags = clone(template), _tags(template)
@@ -122,13 +123,14 @@ def _trained(
     if tags.estimator_type == "classifier":
         y = y.argmax(axis=1)
         if np.ptp(y) == 0:  # most classifiers refuse a single class
-            return dummy.DummyClassifier().fit(x, y)
+            return dummy.DummyClassifier().fit(x, y), []
     elif y.shape[1] == 1 and tags.target_tags.single_output:
         y = y[:, 0]
     elif not tags.target_tags.multi_output:
         estimator = multioutput.MultiOutputRegressor(estimator)
     with config_context(enable_metadata_routing=False):  # with it, weights must be asked for
-        return estimator.fit(x, y, **options)
+        estimator.fit(x, y, **options)
+    return estimator, [estimator] if type(estimator) is type(template) else estimator.estimators_
 
 
 def _weight_name(estimator: Any) -> str | None:
