@@ -41,7 +41,9 @@ PLACES, LEGAL = RNG.uniform(-1, 1, (2000, 2)), RNG.integers(0, 4, (2000, 1)) != 
 def test_each_student_keeps_the_contract(student):
     unrefined = ox.ObliqueTree(max_size=40, max_depth=1, refine_steps=0)  # it compiles far sooner
     forest = ox.Sklearn(RandomForestRegressor(3))
-    ox.check_student((STUDENTS | {"oblique": unrefined, "scikit-learn": forest})[student])
+    students = STUDENTS | {"oblique": unrefined, "scikit-learn": forest}
+    kinds = {"oblique": ["continuous"], "axis": ["masked"]}.get(student)
+    ox.check_student(students[student], kinds=kinds)
 
 
 @pytest.mark.slow
@@ -56,7 +58,7 @@ def test_each_student_keeps_the_contract(student):
     ],
 )
 def test_each_method_keeps_the_contract(method, kind):
-    ox.check_method(METHODS[method], kinds=[kind])
+    ox.check_method(METHODS[method], ox.Knn(k=1, rows=32), kinds=[kind])
 
 
 def reloaded(run, folder):

@@ -11,14 +11,13 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Env, Step
 from orcaid_jax.core.pytree import pytree
-from orcaid_jax.core.spec import Spec, variables
+from orcaid_jax.core.spec import Spec
 
-_FEATURES = variables("feature", 4)
-_CHOICE = Spec(_FEATURES, variables("action", 3), discrete=True)
+_FEATURES = 4
 SPECS = {
-    "continuous": Spec(_FEATURES, variables("action", 2, bounds=(-2, 2))),
-    "discrete": _CHOICE,
-    "masked": _CHOICE.with_mask(),
+    "continuous": Spec.of(_FEATURES, 2, (-2, 2)),
+    "discrete": Spec.of(_FEATURES, 3, discrete=True),
+    "masked": Spec.of(_FEATURES, 3, discrete=True, masked=True),
 }
 _GAINS = np.float32([[1, 0.2, 0, 0], [-1, 0.2, 0.1, 0], [0, -0.3, 0.1, 0.1]])
 HORIZON = 20
@@ -26,7 +25,7 @@ HORIZON = 20
 
 def teacher(spec: Spec, obs: Float[Array, "*N F"]) -> Float[Array, "*N A"]:
     """Mostly linear in one feature, so that any student can learn some of it, and few all."""
-    x = obs[..., : len(_FEATURES)]
+    x = obs[..., :_FEATURES]
     return (x @ _GAINS.T + 0.3 * jnp.abs(x[..., 1:]))[..., : len(spec.actions)]
 
 
@@ -34,7 +33,7 @@ def observation(key: PRNGKeyArray, spec: Spec) -> Float[Array, "F"]:
     """Under a mask, at most one action is illegal."""
     state_key, mask_key = jax.random.split(key)
     flags = jax.random.randint(mask_key, (), 0, 6) != jnp.arange(len(spec.actions))
-    x = jax.random.uniform(state_key, (len(_FEATURES),), jnp.float32, -1, 1)
+    x = jax.random.uniform(state_key, (_FEATURES,), jnp.float32, -1, 1)
     return jnp.append(x, flags)[: len(spec.features)]
 
 
