@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.pytree import pytree
 from orcaid_jax.core.spec import Spec
 
@@ -50,7 +50,7 @@ def sample(key: PRNGKeyArray, spec: Spec, rows: int) -> Dataset:
 
 
 @pytree
-class Guessing(Env):
+class Guessing(Adapter):
     """Each state is drawn afresh. Returns are negative, and so below an unplayed round's zero."""
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
