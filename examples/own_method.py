@@ -33,9 +33,9 @@ class NearMistakes(ox.Method):
         return spread, ox.Plan(info.data, labelled=states, queries=replace(worst, obs=moved))
 
 
-ox.check_method(NearMistakes(), kinds=["continuous"])
+ox.check_method(NearMistakes(), ox.Svm(), kinds=["continuous"])
 
-env, teacher = ox.envs.make("gymnax:Pendulum-v1"), ox.teachers.load("pendulum")
-run = ox.distill(jax.random.key(0), env, teacher, ox.AxisTree(bins=16), NearMistakes())
+env, teacher = ox.envs.make("gymnax:MountainCarContinuous-v0"), ox.teachers.load("mountain_car")
+run = ox.distill(jax.random.key(0), env, teacher, ox.Svm(), NearMistakes())
 report = ox.evaluate(jax.random.key(1), env, run.policy, teacher=teacher)
 print(f"rows in each round: {run.history.rows}", report, sep="\n")
