@@ -9,7 +9,7 @@ import pytest
 import orcaid_jax as ox
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ["orcaid_jax/cli", "examples"]
+FOLDERS = ["orcaid_jax/cli", "bench", "examples"]
 
 
 def used_names(source):
