@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import signal
@@ -107,10 +108,10 @@ def test_a_binary_feature_is_split_on_alone(student):
 
 
 @both
-@pytest.mark.parametrize("stray", [1e4, 1e9])
-def test_one_stray_row_does_not_spoil_the_rules(student, stray):
+@pytest.mark.parametrize("outlier", [1e4, 1e9])
+def test_one_outlier_row_does_not_spoil_the_rules(student, outlier):
     x = states(0)
-    x[0] = stray
+    x[0] = outlier
     rules = ox.simplify(ox.fit(KEY, x, linear(x), student))
     np.testing.assert_allclose(act(rules, states(1)), linear(states(1)), atol=0.02)
 
@@ -136,7 +137,7 @@ RARE_KINDS = "flag", "alarm", "tail", "corner", "gap between two features"
 
 
 @pytest.mark.parametrize("seed", range(len(RARE_KINDS)))
-def test_ten_rows_of_their_own_behaviour_get_a_rule_beside_a_stray(seed):
+def test_ten_rows_of_their_own_behaviour_get_a_rule_beside_an_outlier(seed):
     def logged(count):
         x = rng.uniform(-1, 1, (ROWS, 4))
         rare = plant(RARE_KINDS[seed], rng, x, count)
@@ -299,6 +300,97 @@ def test_new_data_keys_names_and_float_settings_compile_nothing():
     with compilations() as compiled:
         ox.fit(jax.random.key(1), states(1), linear(states(1)), other, feature_names=[*"pqrs"])
     assert not compiled
+
+
+def error(model, x, y, weights=None):
+    return np.average(np.mean((np.asarray(model(x)) - y) ** 2, axis=1), weights=weights)
+
+
+def arrays(tree):
+    return np.concatenate([np.ravel(x) for x in (tree.weights, tree.thresholds, tree.gains)])
+
+
+@both
+def test_rows_of_no_weight_may_hold_anything_and_the_scale_of_weights_is_nothing(student):
+    rng, x = np.random.default_rng(0), states(0)
+    y, weights = planted(x), rng.integers(0, 3, ROWS)
+    tree = ox.fit(KEY, x, y, student, weights=weights)
+    x[weights == 0], y[weights == 0] = np.nan, 1e30
+    with compilations() as compiled:
+        other = ox.fit(KEY, x, y, student, weights=weights * 3e-70)
+    assert not compiled
+    np.testing.assert_array_equal(arrays(other), arrays(tree))
+    assert np.mean(np.abs(tree(states(1)) - planted(states(1))) < 0.1) > 0.98
+
+
+def test_weighted_noise_adds_no_term_and_light_rows_of_another_law_add_no_rule():
+    rng, x = np.random.default_rng(1), states(1)
+    light = rng.random(ROWS) < 0.6
+    y = np.where(light[:, None], planted(x), linear(x) + rng.normal(0, 0.05, (ROWS, 2)))
+    weights = np.where(light, 1e-9, rng.lognormal(0, 1, ROWS))
+    rules = ox.simplify(ox.fit(KEY, x, y, replace(REFINED, max_size=None), weights=weights))
+    assert (len(rules), rules.size) == (1, 4)
+
+
+@pytest.mark.parametrize(("weight", "count"), [(0, 1), (1e-3, 1), (1, 2), (400, 2)])
+def test_ten_rows_get_a_rule_unless_they_weigh_little(weight, count):
+    x, rare = states(0), np.arange(ROWS) % 400 == 7
+    x[:, 3] = rare
+    y = np.where(rare[:, None], [-5, 10], linear(x) + states(1)[:, :2] / 10)
+    rules = ox.simplify(ox.fit(KEY, x, y, REFINED, weights=np.where(rare, weight, 1)))
+    assert len(rules) == count
+    assert count == 1 or np.abs(rules(x[rare]) - y[rare]).max() < 0.05
+
+
+@both
+def test_a_start_keeps_a_split_that_the_new_rows_are_too_few_to_find(student):
+    x, some = states(0), np.arange(ROWS) < 70
+    start = ox.fit(KEY, x, planted(x), student)
+    student, fresh = replace(student, min_samples=20), states(2)
+    cold = ox.fit(KEY, states(1), planted(states(1)) + 1, student, weights=some)
+    warm = ox.fit(KEY, states(1), planted(states(1)) + 1, student, weights=some, start=start)
+    assert error(warm, fresh, planted(fresh) + 1) < 0.7 * error(cold, fresh, planted(fresh) + 1)
+
+
+@both
+def test_a_start_never_beats_the_result_and_never_breaks_the_size(student):
+    x, y = states(0), smooth(states(0))
+    start = ox.fit(KEY, x, y, student)
+    timid = ox.fit(KEY, x, y, replace(student, max_mse=10.0), start=start)
+    assert error(timid, x, y) <= error(start, x, y)
+    other_law = ox.fit(KEY, x, planted(x), student, start=start)
+    assert np.mean(np.abs(other_law(x) - planted(x)) < 0.1) > 0.98
+    if student.max_size:
+        assert ox.fit(KEY, x, y, replace(student, max_size=12), start=start).size <= 12
+
+
+def test_a_shallower_start_grows_and_hands_on_its_names():
+    x = states(0)
+    start = ox.fit(KEY, x, planted(x), GREEDY, feature_names=[*"abcd"])
+    first = {"weights": start.weights[:1], "thresholds": start.thresholds[:1]}
+    leaves = {"gains": start.gains[:2], "offsets": start.offsets[:2], "shares": start.shares[:2]}
+    stump = replace(start, region=jnp.arange(2), **first, **leaves)
+    tree = ox.fit(KEY, x, planted(x), GREEDY, start=stump, action_names=["u", "v"])
+    assert (tree.spec.feature_names, tree.spec.action_names) == ((*"abcd",), ("u", "v"))
+    assert np.mean(np.abs(tree(x) - planted(x)) < 0.1) > 0.98
+
+
+def test_a_start_that_does_not_suit_is_named():
+    x = states(0)
+    start = ox.fit(KEY, x, planted(x), GREEDY, feature_names=[*"abcd"])
+    for change, cause in [
+        ({"start": ox.simplify(start)}, "not a RuleSet; for rules"),
+        ({"start": jax.tree.map(lambda leaf: leaf[None], start)}, "batch of models"),
+        ({"start": replace(start, status=jnp.int32(ox.Status.OVERFLOW))}, "too large"),
+        ({"obs": x[:, :3]}, "start is for 4 features"),
+        ({"feature_names": [*"bacd"]}, "'a' in place 0"),
+        ({"student": replace(GREEDY, max_depth=2)}, "max_depth=3"),
+        ({"student": ox.Svm()}, "pass the student that it was fitted with"),
+    ]:
+        with pytest.raises(ox.OrcaidError, match=cause):
+            ox.fit(
+                KEY, **{"obs": x, "actions": planted(x), "student": GREEDY, "start": start} | change
+            )
 
 
 @pytest.mark.slow

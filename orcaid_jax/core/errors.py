@@ -69,7 +69,8 @@ _CAUSES = {
     "if its rules were edited, check that they cover every state",
     Status.OBSERVATION: "the environment's simulator returned a NaN or infinite observation",
     Status.REWARD: "the environment's simulator returned a NaN or infinite reward",
-    Status.DATA: "the observations or actions hold a NaN or infinite value",
+    Status.DATA: "the observations, actions or weights hold a NaN or infinite value, or the "
+    "weights are negative or all 0",
     Status.OVERFLOW: "a coefficient is too large for float32; rescale the features or actions",
     Status.MASK: "the environment's mask left a living agent with no legal action",
     Status.RAISED: "the teacher or the simulator raised an exception, which the sweep warned of",

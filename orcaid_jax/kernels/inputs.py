@@ -12,7 +12,9 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import is_traced
 
 
-def as_rows(obs: ArrayLike, actions: ArrayLike, weights: ArrayLike | None) -> Dataset:
+def as_rows(
+    obs: ArrayLike, actions: ArrayLike, weights: ArrayLike | None, needs_weight: bool = False
+) -> Dataset:
     """Checked rows, whose greatest weight is 1. Padding is a copy of a real row."""
     x, y = _as_table("obs", obs), _as_table("actions", actions)
     if len(x) != len(y):
@@ -20,7 +22,7 @@ def as_rows(obs: ArrayLike, actions: ArrayLike, weights: ArrayLike | None) -> Da
             f"obs has shape {x.shape} and actions has shape {y.shape}: "
             "they need the same number of rows"
         )
-    weight = as_weights(weights, len(x))
+    weight = as_weights(weights, len(x), needs_weight)
     for name, table in ("obs", x), ("actions", y):
         if is_traced((table, weight)) or np.isfinite(table).all():
             continue
@@ -31,7 +33,7 @@ def as_rows(obs: ArrayLike, actions: ArrayLike, weights: ArrayLike | None) -> Da
     return Dataset(jnp.asarray(x), jnp.asarray(y), jnp.asarray(weight))
 
 
-def as_weights(weights: ArrayLike | None, rows: int) -> Float[Any, "N"]:
+def as_weights(weights: ArrayLike | None, rows: int, needs_weight: bool = True) -> Float[Any, "N"]:
     """Divided by the greatest. Under a trace, a bad weight becomes NaN."""
     if weights is None:
         return np.ones(rows, np.float32)
@@ -47,6 +49,8 @@ def as_weights(weights: ArrayLike | None, rows: int) -> Float[Any, "N"]:
         )
     for row in np.flatnonzero(~good)[:1]:
         raise OrcaidError(f"weights[{row}] is {weight[row]:g}; each must be finite, and 0 or more")
+    if needs_weight and not weight.any():
+        raise OrcaidError("every weight is 0, which leaves no row to fit")
     return np.asarray(weight / (weight.max() or 1), np.float32)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.spec import variables
-from orcaid_jax.logs.columns import check_shape, folded
+from orcaid_jax.logs.columns import Request, check_shape, folded
 
 _TABLES = ("obs", "observations", "states"), ("actions", "action", "acts")
 
@@ -27,9 +27,8 @@ def series(name: str, values: Any) -> pd.Series:
     return pd.Series(values, rows, name=name, copy=False)
 
 
-def from_arrays(
-    arrays: Mapping[str, np.ndarray], actions: list[str], exclude: list[str], discrete: bool
-) -> Table:
+def from_arrays(arrays: Mapping[str, np.ndarray], request: Request) -> Table:
+    actions, exclude, discrete, weights = request
     seen, taken = (next((key for key in keys if key in arrays), "") for keys in _TABLES)
     listed = _names(arrays, "action")
     if not (seen and taken) or ((obs := arrays[seen]).ndim == 1 and actions):
@@ -50,11 +49,12 @@ def from_arrays(
     names = [name for name, _ in targets]
     if not actions or list(map(folded, actions)) == [taken]:
         actions = [name for name in names if folded(name) not in map(folded, exclude)]
-    columns = _columns(_split(seen, obs, "feature", _names(arrays, "feature")) + targets, names[0])
+    features = _split(seen, obs, "feature", _names(arrays, "feature"))
+    weighing = [(key, _squeezed(arrays[key])) for key in weights if key in arrays]
+    columns = _columns(features + targets + weighing, names[0])
     # The actions that are not asked for are no features either.
-    return Table(
-        columns, actions, exclude + names, choices=listed if indices else None, observation=True
-    )
+    choices = listed if indices else None
+    return Table(columns, actions, exclude + names, choices=choices, observation=True)
 
 
 def _steps(
@@ -87,11 +87,8 @@ def _squeezed(array: np.ndarray) -> np.ndarray:
 
 
 def _names(arrays: Mapping[str, np.ndarray], kind: str) -> list[str] | None:
-    return (
-        [*arrays[f"{kind}_names"].astype(str).ravel().tolist()]
-        if f"{kind}_names" in arrays
-        else None
-    )
+    key = f"{kind}_names"
+    return [*arrays[key].astype(str).ravel().tolist()] if key in arrays else None
 
 
 def _split(
@@ -100,10 +97,7 @@ def _split(
     if table.ndim > 2 or not table.size:
         raise OrcaidError(f"{key} must have one row for each step, not shape {table.shape}")
     columns = table.reshape(len(table), -1).T
-    return [
-        (v.name, column)
-        for v, column in zip(variables(kind, len(columns), names), columns, strict=True)
-    ]
+    return [(v.name, columns[i]) for i, v in enumerate(variables(kind, len(columns), names))]
 
 
 def _columns(named: list[tuple[str, np.ndarray]], action: str) -> list[pd.Series]:

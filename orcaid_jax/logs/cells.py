@@ -19,6 +19,7 @@ TEXT = "string[pyarrow]"
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "?"}
 _MAX_CATEGORIES = 64
 _FILL = "is missing; fill it in, remove the row, or exclude the column"
+_NO_WEIGHT = "is not a weight; write a number, 0 or more"
 _NUMBER = "[-+\u2212]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?"
 _THOUSANDS = "[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _UNIT = r"[$€£¥]?#|#\s*[%‰°℃℉$€£¥µμΩA-Za-z].*"  # where "#" stands for the number
@@ -92,6 +93,12 @@ def action(column: pd.Series, choice: bool, names: Sequence[str] | None) -> np.n
     return column.to_numpy(str)
 
 
+def weights(column: pd.Series, delimiter: str) -> np.ndarray:
+    parse(parsed := {0: column}, delimiter, None)
+    refuse(column, parsed[0] < 0 if parsed[0].dtype.kind == "f" else np.True_, _NO_WEIGHT)
+    return parsed[0].to_numpy()
+
+
 def _categories(column: pd.Series) -> list[str]:
     spellings: dict[str, str] = {}
     for value in column.unique():
@@ -135,11 +142,8 @@ def _tidy(column: pd.Series, units: bool) -> pd.Series:
             return text.str.extract(f"({_NUMBER})", expand=False)
         if text.nunique() > 2 * forms.nunique():  # unlike 1st, 2nd, 3rd
             odd = (forms != forms.iloc[0]) | (forms.nunique() == 1)
-            refuse(
-                text,
-                odd,
-                "has an unclear unit, or not that of the first row; write plain numbers",
-            )
+            cause = "has an unclear unit, or not that of the first row; write plain numbers"
+            refuse(text, odd, cause)
     return text.map(
         {cell: " ".join(unicodedata.normalize("NFC", cell).split()) for cell in text.unique()}
     ).astype(TEXT)
@@ -151,7 +155,5 @@ def _row(column: pd.Series, position: int) -> str:
 
 def _at(column: pd.Series, position: int) -> str:
     cell = column.iloc[position]
-    row = _row(column, position)
-    return f"{row}, column {column.name!r}: " + (
-        "the value" if pd.isna(cell) else repr(str(cell)[:40])
-    )
+    shown = "the value" if pd.isna(cell) else repr(str(cell)[:40])
+    return f"{_row(column, position)}, column {column.name!r}: {shown}"

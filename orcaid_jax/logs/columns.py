@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +15,15 @@ from orcaid_jax.core.spec import MAX_WIDTH, choices
 
 Columns = dict[str, Float[np.ndarray, "N"]]
 MAX_BYTES, _MAX_VALUES = 4 * GIB, 500_000_000
+
+
+class Request(NamedTuple):
+    """The names that a user gave, which tell a reader what to look for."""
+
+    actions: list[str]
+    exclude: list[str]
+    discrete: bool
+    weights: list[str]  # one name, or none
 
 
 def roles(

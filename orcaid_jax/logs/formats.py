@@ -19,7 +19,7 @@ import pyarrow.dataset
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import archive, check_size, npz_arrays
 from orcaid_jax.logs.arrays import Table, from_arrays
-from orcaid_jax.logs.columns import MAX_BYTES, check_shape, folded
+from orcaid_jax.logs.columns import MAX_BYTES, Request, check_shape, folded
 from orcaid_jax.logs.frames import from_frame, stacked
 from orcaid_jax.logs.sheets import TITLE_ROWS, read_csv, read_rows
 
@@ -53,20 +53,21 @@ _UNREAD = {
 }
 
 
-def read_file(path: Path, actions: list[str], exclude: list[str], discrete: bool) -> Table:
+def read_file(path: Path, request: Request) -> Table:
     if path.is_dir():
         if not (parts := sorted(path.glob("data-*.arrow"))):
             raise OrcaidError("it is a folder, and holds no rollouts of the imitation library")
         batches = (batch for part in parts for batch in pa.ipc.open_stream(str(part)))
-        return _from_arrow(batches, actions, exclude, discrete)
+        return _from_arrow(batches, request)
     check_size(path.stat().st_size, MAX_BYTES)
     with path.open("rb") as file:
         start = file.read(8)
     if path.suffix.lower() == ".npz" and start[:1] != b"\x80":
         with npz_arrays(path, MAX_BYTES) as arrays:
-            return from_arrays(arrays, actions, exclude, discrete)
+            return from_arrays(arrays, request)
     if kind := _COLUMNAR.get(start[:5]) or _COLUMNAR.get(start):
-        return _from_arrow(_batches(path, kind), actions, exclude, discrete)
+        return _from_arrow(_batches(path, kind), request)
+    actions, exclude, *_ = request
     if start.startswith(b"PK\x03\x04") and (columns := _read_workbook(path, actions)) is not None:
         return Table(columns, actions, exclude)
     data = _unpacked(path, start)
@@ -77,9 +78,7 @@ def read_file(path: Path, actions: list[str], exclude: list[str], discrete: bool
 
 
 def _unpacked(path: Path, start: bytes) -> bytes:
-    opener = next(
-        (opener for begins, opener in _COMPRESSED.items() if start.startswith(begins)), None
-    )
+    opener = next((each for begins, each in _COMPRESSED.items() if start.startswith(begins)), None)
     if opener is None:
         return path.read_bytes()
     try:
@@ -126,9 +125,7 @@ def _batches(path: Path, kind: str) -> Iterable[pa.RecordBatch]:
     yield from pa.dataset.dataset(path, format=kind).to_batches(batch_size=4096)
 
 
-def _from_arrow(
-    batches: Iterable[pa.RecordBatch], actions: list[str], exclude: list[str], discrete: bool
-) -> Table:
+def _from_arrow(batches: Iterable[pa.RecordBatch], request: Request) -> Table:
     read, rows, size = [], 0, 0
     try:
         for batch in batches:
@@ -144,5 +141,5 @@ def _from_arrow(
         # The imitation library has one row for each episode, which ends with one more observation.
         obs = stacked("obs", [row for episode in frame["obs"] for row in episode[:-1]])
         acts = stacked("acts", [row for episode in frame["acts"] for row in episode])
-        return from_arrays({"obs": obs, "acts": acts}, actions, exclude, discrete)
-    return from_frame(frame, actions, exclude)
+        return from_arrays({"obs": obs, "acts": acts}, request)
+    return from_frame(frame, request.actions, request.exclude)

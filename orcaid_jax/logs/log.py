@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import reading
 from orcaid_jax.core.spec import UNBOUNDED, Bounds
-from orcaid_jax.logs.columns import check_shape, place, roles
-from orcaid_jax.logs.leaks import find_leaks
+from orcaid_jax.kernels.inputs import as_weights
+from orcaid_jax.logs.columns import Request, check_shape, folded, place, roles
+from orcaid_jax.logs.leaks.search import find_leaks
 from orcaid_jax.logs.saturation import saturation
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Log(NamedTuple):
     feature_names: list[str]
     action_names: list[str] | None
     ignored: dict[str, str]  # the columns that must get no weight, each with the reason
+    weights: Float[np.ndarray, "N"]  # all positive
+    steps: Int[np.ndarray, "N"]  # each row's place in the log, from 0
 
     @property
     def saturation(self) -> Bounds:
@@ -49,6 +52,7 @@ def read_log(
     include: Sequence[str] = (),
     discrete: bool = False,
     action_names: Sequence[str] | None = None,
+    weights: Any = None,
 ) -> Log:
     """Read a file or a DataFrame, and find the columns that leak.
 
@@ -59,32 +63,43 @@ def read_log(
         include: Columns to use even if they seem to leak.
         discrete: Whether a single column of actions holds choices, which may be words.
         action_names: The words that such a column may hold.
+        weights: A number for each row, or the name of a column. Rows of weight 0 are not read.
     """
     from orcaid_jax.logs import formats, frames  # pandas and Arrow are slow to import
 
-    exclude, include = _names("exclude", exclude), _names("include", include)
+    named, include = [weights] if isinstance(weights, str) else [], _names("include", include)
+    exclude = [n for n in _names("exclude", exclude) if folded(n) not in map(folded, named)]
     is_path = isinstance(source, str | os.PathLike)
     with reading("log", source) if is_path else contextlib.nullcontext():
         if is_path:
-            table = formats.read_file(Path(source), _names("actions", actions), exclude, discrete)
+            request = Request(_names("actions", actions), exclude, discrete, named)
+            table = formats.read_file(Path(source), request)
         elif _are_names(actions, source):
             table = frames.from_frame(source, _names("actions", actions), exclude)
         else:
             table = frames.with_actions(source, actions, exclude)
-        return _from_table(table, include, discrete, action_names)
+        return _from_table(table, include, discrete, action_names, weights)
 
 
 def _from_table(
-    table: "Table", include: list[str], discrete: bool, action_names: Sequence[str] | None
+    table: "Table", include: list[str], discrete: bool, listed: Sequence[str] | None, weights: Any
 ) -> Log:
     import pyarrow as pa
 
     from orcaid_jax.logs import cells
 
     names = [str(column.name) for column in table.columns]
-    inputs, chosen = roles(names, table.actions, table.exclude)
-    if not len(table.columns[chosen[0]]):
+    named = [weights] if isinstance(weights, str) else []
+    inputs, chosen = roles(names, table.actions, table.exclude + named)
+    if not (rows := len(table.columns[chosen[0]])):
         raise OrcaidError("it has no rows under its header")
+    if named:
+        if (own := place(names, weights)) in chosen:
+            raise OrcaidError(f"{names[own]!r} is an action, so it cannot hold the weights")
+        weights = cells.weights(table.columns[own], table.delimiter)
+    weights = as_weights(weights, rows)
+    if len(steps := np.flatnonzero(weights)) < rows:
+        table.columns[:] = [c.iloc[steps] if len(c) else c for c in table.columns]
     included = {place(names, name) for name in include}
     if both := included - set(inputs):
         raise OrcaidError(
@@ -99,7 +114,7 @@ def _from_table(
     table.columns.clear()
     cells.parse(read, table.delimiter, choice)
 
-    listed = table.choices if action_names is None else action_names
+    listed = table.choices if listed is None else listed
     actions = np.column_stack([cells.action(read[i], choice is not None, listed) for i in chosen])
 
     features = [(i, *feature) for i in inputs for feature in cells.features(read.pop(i)).items()]
@@ -113,7 +128,8 @@ def _from_table(
     trusted = np.isin(origins, list(included))
     leaks = find_leaks(obs, actions, feature_names, targets, after, trusted, table.observation)
     ignored = {names[i]: "a date" for i in dates} | leaks
-    return Log(obs, actions, feature_names, table.choices if choice else targets, ignored)
+    action_names = table.choices if choice else targets
+    return Log(obs, actions, feature_names, action_names, ignored, weights[steps], steps)
 
 
 def _are_names(actions: Any, frame: Any) -> bool:

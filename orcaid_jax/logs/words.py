@@ -11,7 +11,7 @@ from orcaid_jax.core.spec import MAX_WIDTH, choices
 from orcaid_jax.logs.columns import folded
 
 _RARE, _TIMES_RARER = 10, 5
-_STRAY = ".,;:!?*_`'\""
+_PUNCTUATION = ".,;:!?*_`'\""
 
 
 def check_words(
@@ -25,24 +25,20 @@ def check_words(
     if len(counts) > MAX_WIDTH:
         raise OrcaidError(f"there must be 1 to {MAX_WIDTH} actions, not {len(counts)}")
     for word, count in counts.items():
-        if action_names is not None:
-            if word not in action_names:
+        if action_names is not None and word not in action_names:
+            cause = f"the action {word!r} is not among action_names; {choices(action_names)}"
+            raise OrcaidError(f"{place(listed.index(word))}: {cause}")
+        for common, often in counts.items() if action_names is None and count < _RARE else ():
+            if often >= _TIMES_RARER * count and _is_slip(folded(word), folded(common)):
                 raise OrcaidError(
-                    f"{place(listed.index(word))}: the action {word!r} is not among action_names; "
-                    f"{choices(action_names)}"
+                    f"{place(listed.index(word))}: {word!r} may be a slip for {common!r}; "
+                    "correct it, or list all the actions with --action-names"
                 )
-        elif count < _RARE:
-            for common, often in counts.items():
-                if often >= _TIMES_RARER * count and _is_slip(folded(word), folded(common)):
-                    raise OrcaidError(
-                        f"{place(listed.index(word))}: {word!r} may be a slip for {common!r}; "
-                        "correct it, or list all the actions with --action-names"
-                    )
 
 
 def _is_slip(word: str, common: str) -> bool:
     """One character is added, lost, changed or moved, and it is no label as in gear2 or pump_b."""
-    if word.strip(_STRAY) == common:
+    if word.strip(_PUNCTUATION) == common:
         return True
     labels = [re.findall(r"\d+|[-+]$|^[-+]|(?<![^\W\d_])[^\W\d_]$", w) for w in (word, common)]
     if word != common and all(labels) and labels[0] != labels[1]:

@@ -42,34 +42,33 @@ class Cuts(NamedTuple):
         return self.weights.any(axis=-1).sum(dtype=jnp.int32)
 
 
-def evidence(hits: Array, misses: Array, rate: Float[Array, ""]) -> Array:
-    """The log likelihood ratio that a region has its own, higher, rate of hits."""
-    own = divide(hits, hits + misses)
-    ratio = xlogy(hits, own / rate) + xlog1py(misses, -own) - xlog1py(misses, -rate)
-    return jnp.where(own > rate, ratio, 0)
+class Chance(NamedTuple):
+    rate: Float[Array, ""]  # of hits, among hits and misses
+    term: Float[Array, ""]  # the log ratio that a search finds by chance, for each coefficient
 
-
-def term_cost(obs: Float[Array, "N F"]) -> float:
-    """The evidence that a search can find by luck, for each coefficient of a condition."""
-    return float(np.log(obs.size))
+    def log_ratio(self, hits: Array, misses: Array) -> Array:
+        """The log likelihood ratio that a region has its own, higher, rate of hits."""
+        own = divide(hits, hits + misses)
+        ratio = xlogy(hits, own / self.rate) + xlog1py(misses, -own) - xlog1py(misses, -self.rate)
+        return jnp.where(own > self.rate, ratio, 0)
 
 
 def best_cuts(
     key: PRNGKeyArray,
     obs: Float[Array, "N F"],
     hit: Bool[Array, "N"],
-    miss: Bool[Array, "N"],
+    weight: Float[Array, "N"],
     seed: Int[Array, ""],
+    chance: Chance,
     oblique: bool,
 ) -> Cuts:
-    """The cuts that take in most hits and fewest misses. Other rows may go either way.
+    """The cuts that take in most hits and fewest misses, which are the other rows with weight.
 
     `seed` is one hit. If the hits lie in several places, oblique cuts aim at those near it.
     """
-    weight, cost = jnp.float32(hit | miss), term_cost(obs)
-    rate = jnp.clip(divide(hit.sum(), weight.sum()), 1e-9, 1 - 1e-6)
+    cost, miss = chance.term, (weight > 0) & ~hit
     mean, std = mean_and_std(obs, weight)
-    x = divide(obs - mean, std) * weight[:, None]
+    x = divide(obs - mean, std) * (weight > 0)[:, None]
 
     def likeness(rows: Bool[Array, "N"]) -> Float[Array, "N"]:
         """Fisher's discriminant, which also sees a gap between two correlated features."""
@@ -82,10 +81,10 @@ def best_cuts(
 
     near, score = jax.lax.fori_loop(0, 2, narrow, (jnp.arange(len(x)) == seed, 0 * weight))
     rows, real = _working_rows(key, hit, jnp.where(miss, score, -jnp.inf))
-    obs, hit, miss = obs[rows], hit[rows] & real, miss[rows] & real
+    obs, counts = obs[rows], jnp.stack([hit, miss])[:, rows] * weight[rows] * real
     directions = jnp.diag(jnp.float32(std > 0))
     if oblique and len(std) > 1:
-        planes = _separating(x[rows], near[rows] & real, miss)
+        planes = _separating(x[rows], near[rows], counts[0] * near[rows] + counts[1])
         directions = jnp.vstack([directions, jax.vmap(_in_raw_units, (0, None))(planes, std)])
     values = matmul(directions, obs.T)
     order = jnp.argsort(jnp.where(real, values, jnp.inf), axis=1)
@@ -96,11 +95,11 @@ def best_cuts(
 
         def merit(hits: Array, misses: Array) -> Array:
             """A cut that another will narrow may take in many misses."""
-            return jnp.where(last, (misses - hits) * jnp.log(rate), evidence(hits, misses, rate))
+            strict = (misses - hits) * jnp.log(chance.rate)
+            return jnp.where(last, strict, chance.log_ratio(hits, misses))
 
         within = real & cuts.hold(obs)[:, 1 - place]
-        scans = jax.vmap(_scan, (0, 0, None, None, None, None))
-        merits, *cut = scans(values, order, within, hit, miss, merit)
+        merits, *cut = jax.vmap(lambda *along: _scan(*along, within, counts, merit))(values, order)
         best = jnp.argmax(jnp.where(last | (costs <= cost), merits - costs, -jnp.inf))
         cuts = put(cuts, place, Cuts(directions[best], *take(cut, best)))
         return cuts, (cuts, merits[best] - cost * jnp.count_nonzero(cuts.weights))
@@ -130,18 +129,18 @@ def _scan(
     values: Float[Array, "M"],
     order: Int[Array, "M"],
     within: Bool[Array, "M"],
-    hit: Bool[Array, "M"],
-    miss: Bool[Array, "M"],
+    counts: Float[Array, "2 M"],  # each row's weight as a hit, and as a miss
     merit: Callable[[Array, Array], Array],
 ) -> tuple[Array, Array, Array, Array]:
     """The merit, threshold, side and margin of the best cut along one direction."""
     values, within = values[order], within[order]
-    below = jnp.cumsum(jnp.float32(jnp.stack([hit[order], miss[order]]) & within), axis=1)
+    counts = counts[:, order] * within
+    below = jnp.cumsum(counts, axis=1)
     following = jax.lax.cummin(jnp.where(within, values, jnp.inf), reverse=True)
     following = jnp.append(following[1:], jnp.inf)
     splits = within & (following > values) & jnp.isfinite(following)
     gap = jnp.where(splits, following - values, 0)
-    margin = divide(gap, mean_and_std(values[:, None], jnp.float32(within & miss[order]))[1] + gap)
+    margin = divide(gap, mean_and_std(values[:, None], counts[1])[1] + gap)
     sides = jnp.stack([below, below[:, -1:] - below], axis=1)
     # Of cuts that part the same rows, the one in the widest gap wins.
     merits = jnp.where(splits, merit(*sides) + margin, -jnp.inf)
@@ -150,19 +149,18 @@ def _scan(
 
 
 def _separating(
-    x: Float[Array, "M F"], hit: Bool[Array, "M"], miss: Bool[Array, "M"]
+    x: Float[Array, "M F"], hit: Bool[Array, "M"], weight: Float[Array, "M"]
 ) -> Float[Array, "K F"]:
     """Logistic regressions on the two, three and four features that best tell hits from misses."""
-    weight, terms = jnp.float32(hit | miss), min(_MOST_TERMS, x.shape[1])
-    every = moments(jnp.column_stack([x, hit]), weight)
+    every, terms = moments(jnp.column_stack([x, hit]), weight), min(_MOST_TERMS, x.shape[1])
     columns = forward_selection(every, jnp.zeros(x.shape[1], bool), terms)
     few = x[:, columns]
 
     def logistic(allowed: Bool[Array, "T"]) -> Float[Array, "F"]:
         def newton(_: Array, fit: tuple[Array, Array]) -> tuple[Array, Array]:
-            chance = jax.nn.sigmoid(fit[0])
-            curvature = jnp.maximum(chance * (1 - chance), 1e-5)
-            wanted = fit[0] + jnp.clip((hit - chance) / curvature, -100, 100)
+            p = jax.nn.sigmoid(fit[0])
+            curvature = jnp.maximum(p * (1 - p), 1e-5)
+            wanted = fit[0] + jnp.clip((hit - p) / curvature, -100, 100)
             line = regress(moments(jnp.column_stack([few, wanted]), weight * curvature), allowed)
             return matmul(few, line.gains[0]) + line.offsets[0], line.gains[0]
 

@@ -1,10 +1,10 @@
 """The entry point."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
@@ -20,13 +20,13 @@ from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
 from orcaid_jax.core.student import Student
 from orcaid_jax.logs import is_log, read_log
 from orcaid_jax.offline.arrays import as_dataset
-from orcaid_jax.offline.learning import learn
+from orcaid_jax.offline.learning import Learner
 from orcaid_jax.offline.report import FitReport
 from orcaid_jax.offline.resolution import check_resolution
-from orcaid_jax.offline.support import held_stretches
+from orcaid_jax.offline.start import as_seen_in, check_start, inherited, shaped_like, visited_range
+from orcaid_jax.offline.validation import held_blocks
 from orcaid_jax.rules.text import quoted
 from orcaid_jax.students import ObliqueTree, as_student
-from orcaid_jax.students.trees import TreeStudent
 
 _FEWEST_ROWS = 10
 
@@ -37,6 +37,8 @@ def fit(
     actions: Float[ArrayLike, "N A"] | Sequence[str] | None = None,
     student: Student | None = None,
     *,
+    weights: Float[ArrayLike, "N"] | str | None = None,
+    start: Model | None = None,
     feature_names: Sequence[str] | None = None,
     action_names: Sequence[str] | None = None,
     action_bounds: Bounds | None = None,
@@ -51,10 +53,15 @@ def fit(
     log it has a `report`, and `held_out` figures from a second fit to four fifths of the rows.
 
     Args:
-        key: Picks all that is random.
-        obs: One row for each state; or a log, as a path or a pandas DataFrame.
-        actions: One row, or one number, for each state; or the names of a log's action columns.
+        key: PRNG key.
+        obs: [N, F] Observations; or a log, as a path or a pandas DataFrame.
+        actions: [N, A] or [N] Actions; or the names of a log's action columns.
         student: What to fit. `ObliqueTree()` by default.
+        weights: [N] Each row's weight, or the name of a log's column, which is then no feature.
+            Only their ratios count. A row of weight 0 is left out, and may hold anything.
+        start: An earlier fit's model, or a run's `policy`, to start from. It supplies the names,
+            bounds and kind of action that are not given. If it is within `max_size`, the result
+            has no more error on these rows. A tree may be shallower than the student's.
         feature_names: A name for each feature. By default a log's own, or x0, x1, ...
         action_names: A name for each action.
         action_bounds: (low, high), each one number or one for each action. Actions are clipped.
@@ -63,8 +70,22 @@ def fit(
         include: The names of a log's columns to use although they look like a clock or a leak.
         discrete: Each row's action is one choice: its index, its name, or a score for each action.
         devices: Share the rows among these, such as `jax.devices()`.
+
+    Returns:
+        The model. Under `jit` or `vmap`, bad rows or weights give it the status `DATA`.
+
+    Example:
+        >>> x, student = np.linspace(-1, 1, 200), ox.ObliqueTree(max_depth=1, refine_steps=0)
+        >>> tree = ox.fit(jax.random.key(0), x, np.abs(x), student)
+        >>> tree = ox.fit(jax.random.key(1), x, np.abs(x), student, weights=x + 1, start=tree)
+        >>> round(tree([-0.5]).item(), 2)
+        0.5
     """
     key, student = as_key(key), as_student(ObliqueTree() if student is None else student)
+    if start is not None:
+        check_start(start)
+        discrete = discrete or start.spec.discrete
+    bounds_given = action_bounds is not None
     if from_log := is_log(obs):
         log = read_log(
             obs,
@@ -73,57 +94,61 @@ def fit(
             include=include,
             discrete=discrete,
             action_names=action_names,
+            weights=weights,
         )
         if (rows := len(log.obs)) < _FEWEST_ROWS:
             raise OrcaidError(f"the log has {rows} rows, and a fit needs at least {_FEWEST_ROWS}")
         _warn_of_ignored(log.ignored)
         # No fit gives a constant any weight.
         log.obs[:, [name in log.ignored for name in log.feature_names]] = 0
-        obs, actions = log.obs, log.actions
+        obs, actions, weights = log.obs, log.actions, log.weights
         feature_names = log.feature_names if feature_names is None else feature_names
         action_names = log.action_names if action_names is None else action_names
         action_bounds = log.saturation if action_bounds is None and not discrete else action_bounds
-    elif exclude or include:
+    elif exclude or include or isinstance(weights, str):
         raise OrcaidError(
-            f"{'exclude' if exclude else 'include'} names columns of a log; with arrays, "
-            "every column is a feature"
+            f"{'exclude' if exclude else 'include' if include else 'weights'} names columns of a "
+            "log; with arrays, every column is a feature"
         )
+    if start is not None and start.spec.discrete and action_names is None:
+        action_names = start.spec.action_names  # so that words and indices mean what they did
     bounds = UNBOUNDED if action_bounds is None else action_bounds
-    data, spec = as_dataset(obs, actions, feature_names, action_names, bounds, discrete)  # type: ignore[arg-type]
-    if isinstance(student, ObliqueTree) and student.max_features is None:
-        student = replace(student, max_features=len(spec.features))  # one fit can afford them all
-    student = student.checked(spec)
-    # On arrays, CART and the paper's greedy tree stay the published algorithms.
-    plain = not (from_log or (isinstance(student, ObliqueTree) and student.refine_steps))
-    if student.max_size is None and isinstance(student, TreeStudent) and not plain:
-        student = replace(student, max_size=jnp.float32(np.inf))  # type: ignore[type-var]
-    blank = student.init(_unnamed(spec))
+    data, spec = as_dataset(obs, actions, feature_names, action_names, bounds, discrete, weights)  # type: ignore[arg-type]
+    visited = None
+    if start is not None:
+        spec = inherited(spec, start.spec, bounds_given)
+        visited = visited_range(start, data)
+        data = as_seen_in(spec, data)
+    learner = Learner.of(student, spec, from_log)
+    blank = learner.student.init(_unnamed(spec))
+    start = None if start is None else shaped_like(blank, start)
     make_room()
 
-    def fitted(weight: Float[ArrayLike, "N"]) -> Model:
-        rows = replace(data, weight=jnp.float32(weight))
-        return shared_by(devices, lambda: learn(key, rows, student, blank, plain))
-
+    @functools.cache
     def values(model: Model) -> Float[np.ndarray, "N A"]:
         return np.asarray(act_on_rows(model, data.obs, data.weight > 0))
 
-    model = fitted(data.weight)
+    model = shared_by(devices, lambda: learner.fit(key, data, blank, start))
     if not is_traced(model) and not model.status:
         check_resolution(obs, data, spec, model, lambda: values(model))
     if not from_log:
-        return replace(model, spec=spec)
-    held = np.asarray(held_stretches(data.weight > 0)) > 0
-    report = FitReport.of(spec, data, values(model), held, values(fitted(~held))[held])
-    return replace(model, spec=spec, held_out=report.held_out, report=report)
+        return replace(model, spec=spec, visited=visited)
+    held = np.asarray(held_blocks(data.weight > 0)) > 0
+    rest = replace(data, weight=data.weight * ~held)
+    # Without the start, which may have seen the held-out rows.
+    second = shared_by(devices, lambda: learner.fit(key, rest, blank, None))
+    report = FitReport.of(spec, data, log.steps, values(model), held, values(second))
+    return replace(model, spec=spec, visited=visited, held_out=report.held_out, report=report)
 
 
 def _unnamed(spec: Spec) -> Spec:
     """So that new names compile nothing."""
     features, actions = (
         tuple(replace(variable, name=str(i)) for i, variable in enumerate(group))
-        for group in (spec.features, spec.actions)
+        for group in (spec.features[: spec.observed], spec.actions)
     )
-    return replace(spec, features=features, actions=actions)
+    unnamed = Spec(features, actions, discrete=spec.discrete)
+    return unnamed.with_mask() if spec.masked else unnamed
 
 
 def _warn_of_ignored(ignored: dict[str, str]) -> None:

@@ -9,10 +9,20 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from orcaid_jax.core.pytree import select, take
+from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree, level_nodes
 from orcaid_jax.kernels.least_squares import Line
 from orcaid_jax.offline.cuts import Cuts
-from orcaid_jax.offline.rare import RareRule
+
+
+class RareRule(NamedTuple):
+    cuts: Cuts
+    head: Line
+
+    @classmethod
+    def none(cls, spec: Spec) -> "RareRule":
+        gains = jnp.zeros((len(spec.actions), len(spec.features)), jnp.float32)
+        return cls(Cuts.none(len(spec.features)), Line(gains, gains[:, 0]))
 
 
 class _Subtree(NamedTuple):

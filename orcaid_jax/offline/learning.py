@@ -1,145 +1,98 @@
-"""The order of the steps in a fit to rows that may hold noise, strays and rare behaviour."""
+"""How each kind of student is fitted to rows that may hold noise, outliers and rare behaviour."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import from_first_device
 from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.pytree import is_traced, put, select, stack, take, under_jit
+from orcaid_jax.core.pytree import is_traced, under_jit
+from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.kernels.moments import divide, matmul, weighted_mean
-from orcaid_jax.offline.grafting import grafted
-from orcaid_jax.offline.rare import RareRule, propose_rules
-from orcaid_jax.offline.strays import Strays, find_strays
-from orcaid_jax.offline.support import RESTARTS, row_errors, supported_tree
-from orcaid_jax.offline.usual import glitches
-from orcaid_jax.students import ObliqueTree
-from orcaid_jax.students.trees import TreeStudent
+from orcaid_jax.kernels.inputs import is_finite
+from orcaid_jax.offline.covering import tree_and_rare_rules
+from orcaid_jax.offline.outliers import Outliers, find_outliers
+from orcaid_jax.offline.start import better_of
+from orcaid_jax.offline.validation import RESTARTS, grown_levels
+from orcaid_jax.students.trees import Growth, TreeStudent
 
-_RARE_SHARE = 2 / 3  # of the size, at most
-_MUCH_EXPLAINED = 0.2
+# Fits from a key, the rows, their outliers, the student and the model to start from.
+Procedure = Callable[[PRNGKeyArray, Dataset, Outliers, Any, Any], Model]
 
 
-def learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Model, plain: bool) -> Model:
-    """With `plain`, one fit of the student is all: no pruning of noise, and no rare rules."""
-    if student.on_host and (under_jit() or is_traced((key, data))):
-        raise OrcaidError("fit cannot run under jit or vmap: the student is fitted on the host")
-    return (_learn if student.on_host else _compiled)(key, data, student, blank, plain)
+class Learner(NamedTuple):
+    """A checked student, and how to fit it without a start and with one."""
+
+    student: Student
+    cold: Procedure
+    warm: Procedure
+    keeps_splits: bool = False  # it cannot move a start's splits, so it also fits afresh
+
+    @classmethod
+    def of(cls, student: Student, spec: Spec, from_log: bool) -> Self:
+        if not isinstance(student, TreeStudent):
+            return cls(student.checked(spec), _first_fit, _later_fit)
+        tree = student.for_one_fit(spec).checked(spec)
+        # On arrays, CART and the paper's greedy tree stay the published algorithms.
+        if spec.masked or not (from_log or tree.refine_steps):
+            return cls(tree, _plain_tree, _plain_tree, not tree.refine_steps)
+        if tree.max_size is None:
+            tree = replace(tree, max_size=jnp.float32(jnp.inf))  # type: ignore[type-var]
+        return cls(tree, tree_and_rare_rules, tree_and_rare_rules, not tree.refine_steps)
+
+    def fit(self, key: PRNGKeyArray, data: Dataset, blank: Model, start: Model | None) -> Model:
+        student = self.student
+        if student.on_host and (under_jit() or is_traced((key, data, start))):
+            raise OrcaidError("fit cannot run under jit or vmap: the student is fitted on the host")
+        learn = _learn if student.on_host else _compiled
+        if start is None:
+            return learn(key, data, student, blank, self.cold)[0]
+        model, weight = learn(key, data, student, start, self.warm)
+        others = [learn(key, data, student, blank, self.cold)[0]] if self.keeps_splits else []
+        for other in *others, start:
+            model = better_of(model, other, replace(data, weight=weight), student.max_size)
+        return model
 
 
-def _learn(key: PRNGKeyArray, data: Dataset, student: Student, blank: Model, plain: bool) -> Model:
-    spec = blank.spec
-    finite = jnp.isfinite(data.obs).all() & jnp.isfinite(data.target).all()
-    data = jax.tree.map(jnp.nan_to_num, replace(data, target=spec.clip(data.target)))
-    blank = replace(blank, status=failure(~finite, Status.DATA))
-    strays = find_strays(data.obs if spec.discrete else jnp.hstack([data.obs, data.target]))
-    if isinstance(student, TreeStudent) and isinstance(blank, Tree) and not plain:
-        return _tree_and_rare_rules(key, data, strays, student, blank)
-    # A tree can split a far group off, but it would set the scale of any other student.
-    weight = jnp.where(strays.lone | (not isinstance(student, TreeStudent)), strays.weight, 1)
-    request = FitRequest(max_size=student.max_size, restarts=RESTARTS)
-    data = replace(data, weight=data.weight * weight)
-    model = from_first_device(student.fit(key, data, blank, request))
-    return replace(model, status=first_failure(blank.status, model.status))
+def _learn(
+    key: PRNGKeyArray, data: Dataset, student: Student, start: Model, procedure: Procedure
+) -> tuple[Model, Float[Array, "N"]]:
+    """The model, and the weights to judge it by, which leave out lone outliers."""
+    spec, valid = start.spec, is_finite(data) & data.weight.any()
+    status = first_failure(start.status, failure(~valid, Status.DATA))
+    weight = jnp.where(valid, data.weight * (data.count / data.weight.sum()), 1)  # of mean 1
+    data = jax.tree.map(jnp.nan_to_num, replace(data, target=spec.clip(data.target), weight=weight))
+    table = jnp.hstack([data.obs, data.target]) if spec.head.graded_error else data.obs
+    outliers = find_outliers(table, weight > 0)
+    model = from_first_device(procedure(key, data, outliers, student, start))
+    return replace(model, status=first_failure(status, model.status)), weight * ~outliers.lone
 
 
-_compiled = jax.jit(_learn, static_argnames="plain")
+_compiled = jax.jit(_learn, static_argnames="procedure")
 
 
-class _Search(NamedTuple):
-    rules: RareRule  # a batch, whose unused places come last
-    found: Int[Array, ""]
-    open_rows: Bool[Array, "N"]  # no rare rule takes them
-    size: Float[Array, ""]  # what the tree for those rows may have
-    whole: Tree
-    cleaned: Bool[Array, ""]  # glitches have been taken out of the open rows
-    done: Bool[Array, ""]
+def _first_fit(
+    key: PRNGKeyArray, data: Dataset, outliers: Outliers, student: Any, start: Any, round: int = 0
+) -> Model:
+    data = replace(data, weight=data.weight * outliers.weight)  # or they would set the scale
+    return student.fit(key, data, start, FitRequest(round, student.max_size, RESTARTS))
 
 
-def _tree_and_rare_rules(
-    key: PRNGKeyArray, data: Dataset, strays: Strays, student: TreeStudent, blank: Tree
+_later_fit = functools.partial(_first_fit, round=1)
+
+
+def _plain_tree(
+    key: PRNGKeyArray, data: Dataset, outliers: Outliers, student: TreeStudent, start: Tree
 ) -> Tree:
-    """Fit a tree. While it misses a rare behaviour, give that a rule and refit the rest."""
-    spec, depth = blank.spec, blank.depth
-    budget = jnp.float32(student.max_size)
-    # Strays would swamp the tree's sums in float32. A group of them may get a rare rule.
-    common = data.weight * (strays.weight == 1)
-    if not depth:
-        return supported_tree(
-            key, replace(data, weight=common), student, blank, jnp.int32(0), budget
-        )
-    least = 1 if spec.discrete else len(spec.actions)
-    constant = replace(blank, offsets=blank.offsets.at[:, :least].set(-1))
-
-    def size_of(rules: RareRule) -> Int[Array, ""]:
-        return grafted(constant, rules).size - least
-
-    def step(state: _Search) -> _Search:
-        rows = replace(data, weight=common * state.open_rows)
-        levels = depth - state.rules.cuts.in_use
-        tree = supported_tree(key, rows, student, blank, levels, state.size)
-        whole, taken = grafted(tree, state.rules), size_of(state.rules)
-        # Each of the tree's rules also pays for its uses of the rare conditions.
-        smaller = jnp.floor(tree.size * (budget - taken) / (whole.size - taken))
-        shrunk = state._replace(size=jnp.maximum(jnp.minimum(smaller, state.size - 1), least))
-
-        allowed = jnp.minimum(_RARE_SHARE * budget, budget - least)
-        terms = (allowed - taken - 3) / len(spec.actions) - 1
-        oblique = isinstance(student, ObliqueTree)
-        tried, merits, stands_out = propose_rules(key, tree, rows, state.open_rows, oblique, terms)
-        extended = jax.vmap(put, (None, None, 0))(state.rules, state.found, tried)
-        sizes = jax.lax.map(size_of, extended)
-        spare = levels - jax.vmap(lambda cuts: cuts.in_use)(tried.cuts)
-        used = _levels_used(tree)
-        fits = (sizes <= allowed) & (spare >= jnp.minimum(used, max(depth // 2, 1)))
-        free = (spare >= used) & (jax.lax.map(lambda r: grafted(tree, r).size, extended) <= budget)
-        merits *= fits & (stands_out | free)
-        best = jnp.argmax(merits)
-        outside = state.open_rows & ~take(tried.cuts, best).hold(data.obs).all(axis=1)
-        more = state._replace(
-            rules=take(extended, best),
-            found=state.found + 1,
-            open_rows=outside,
-            size=budget - sizes[best],
-            whole=whole,
-        )
-        # They would pass for noise, and so make real splits look like luck.
-        wild = glitches(tree, rows) & ~state.cleaned
-        last = state._replace(
-            open_rows=state.open_rows & ~wild, whole=whole, cleaned=wild.any(), done=~wild.any()
-        )
-        too_large = (whole.size > budget) & (state.size > least)
-        # A budget may have room for the rare rule or for the main split, but not for both.
-        before, after = jax.lax.map(
-            lambda each: _explained(each, rows), stack([state.whole, whole])
-        )
-        ruined = (state.found > 0) & (before > _MUCH_EXPLAINED) & (after < before / 2)
-        going = select(merits[best] > 0, more, last)
-        going = select(ruined, state._replace(done=jnp.bool(True)), going)
-        return from_first_device(select(too_large, shrunk, going))
-
-    rules, open_rows = stack([RareRule.none(spec)] * depth), (data.weight > 0) & ~strays.lone
-    start = _Search(rules, jnp.int32(0), open_rows, budget, blank, jnp.bool(False), jnp.bool(False))
-    whole = jax.lax.while_loop(lambda state: ~state.done, step, start).whole
-    return whole.tallied(data.obs, data.weight)
-
-
-def _explained(tree: Tree, data: Dataset) -> Float[Array, ""]:
-    """The share of the best constant's error that the tree removes."""
-    constant = jnp.broadcast_to(weighted_mean(data.target, data.weight), data.target.shape)
-    errors = (
-        matmul(data.weight, row_errors(tree.spec, values, data))
-        for values in (tree.outputs(data.obs), constant)
-    )
-    return 1 - divide(*errors)
-
-
-def _levels_used(tree: Tree) -> Int[Array, ""]:
-    return jnp.sum((tree.leaf_sides != 0) & tree.splits[:, None], axis=0).max()
+    """No pruning of noise, and no rare rules. A tree can split a group of outliers off."""
+    data = replace(data, weight=data.weight * jnp.where(outliers.lone, outliers.weight, 1))
+    growth = Growth(grown_levels(start), jnp.int32(start.depth), student.max_size, RESTARTS)
+    return student.grow(key, data, start, growth)

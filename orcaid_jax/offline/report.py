@@ -21,7 +21,7 @@ class FitReport:
 
     Attributes:
         held_out: The figures of a second fit, on the fifth of the rows that it never saw.
-        worst_rows: For each continuous action, the rows with the largest errors, counted from 0.
+        worst_rows: For each continuous action, the rows that add most to the error, from 0.
         worst_logged: The logged actions in those rows.
         worst_fitted: The model's.
         few_values: Whether each continuous action holds just a few whole numbers.
@@ -41,36 +41,39 @@ class FitReport:
         cls,
         spec: Spec,
         data: Dataset,
+        steps: Int[np.ndarray, "N"],
         values: Float[np.ndarray, "N A"],
         held: Bool[np.ndarray, "N"],
-        held_values: Float[np.ndarray, "H A"],
+        held_values: Float[np.ndarray, "N A"],
     ) -> "FitReport":
-        target = np.asarray(data.target, float)
+        """`steps` are the rows' places in the log, and `held_values` those of the second fit."""
+        target, weight = np.asarray(data.target, float), np.asarray(data.weight, float)
+
+        def held_mean(rows: np.ndarray) -> np.ndarray:
+            return np.average(rows[held], axis=0, weights=weight[held])
+
         if spec.discrete:
-            logged, confusion = target.argmax(axis=1), np.zeros((len(spec.actions),) * 2, int)
-            np.add.at(confusion, (logged, values.argmax(axis=1)), 1)
-            agreement = np.mean(held_values.argmax(axis=1) == logged[held])
+            logged, own, unseen = (
+                spec.head.action(np, each, data.obs) for each in (target, values, held_values)
+            )
+            confusion = np.zeros((len(spec.actions),) * 2, int)
+            np.add.at(confusion, (logged, own), 1)
+            agreement = held_mean(unseen == logged)
             return cls(spec, HeldOutChoices(held.sum(), agreement), confusion=confusion)
-        error = np.mean((held_values - target[held]) ** 2, axis=0)
-        variance = np.where(np.ptp(target[held], axis=0) > 0, target[held].var(axis=0), np.nan)
-        rows = np.argsort(-np.abs(values - target), axis=0, kind="stable")[:_WORST_ROWS]
-        few = [
-            not (each % 1).any() and 1 < len(np.unique(each)) <= _FEW_VALUES for each in target.T
-        ]
-        return cls(
-            spec,
-            HeldOut(held.sum(), np.sqrt(error), 1 - error / variance),
-            rows.T,
-            np.take_along_axis(target, rows, axis=0).T,
-            np.take_along_axis(values, rows, axis=0).T,
-            np.array(few),
-        )
+        error, variance = (held_mean((x - target) ** 2) for x in (held_values, held_mean(target)))
+        variance = np.where(np.ptp(target[held], axis=0) > 0, variance, np.nan)
+        costs = weight[:, None] * (values - target) ** 2
+        rows = np.argsort(-costs, axis=0, kind="stable")[:_WORST_ROWS]
+        few = [not (a % 1).any() and 1 < len(np.unique(a)) <= _FEW_VALUES for a in target.T]
+        logged, own = (np.take_along_axis(each, rows, axis=0).T for each in (target, values))
+        figures = HeldOut(held.sum(), np.sqrt(error), 1 - error / variance)
+        return cls(spec, figures, steps[rows.T], logged, own, np.array(few))
 
     def __str__(self) -> str:
         lines = [
             ("features", ", ".join(map(quoted, self.spec.feature_names))),
             ("held-out rows", str(self.held_out.rows)),
-            *(self._choices() if self.spec.discrete else self._errors()),
+            *(self._errors() if self.confusion is None else self._choices()),
         ]
         return "\n".join(f"{label:<18}{text}" for label, text in lines)
 

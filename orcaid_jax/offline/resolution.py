@@ -29,18 +29,17 @@ def check_resolution(
     values: Callable[[], Float[np.ndarray, "N A"]],
 ) -> None:
     """`obs` has the features as they were given. `values` computes the model's on all rows."""
-    obs = np.reshape(np.asarray(obs), data.obs.shape)
+    real = np.asarray(data.weight) > 0
+    real = slice(None) if real.all() else real  # which copies nothing
+    obs = np.reshape(np.asarray(obs), data.obs.shape)[real]
     sample = obs[:: len(obs) // _SAMPLE_ROWS + 1].astype(float)
     middle = np.sort(sample, axis=0)[len(sample) // 2]
     steps = np.spacing(np.abs(middle).astype(np.float32)) * (middle != 0)
     suspects = np.flatnonzero(steps > _FINE_STEP * sample.std(axis=0))
     if not len(suspects):
         return
-    target = np.asarray(data.target, float)
-    misses = values() - target
-    if spec.discrete:
-        actions = np.eye(len(spec.actions))
-        misses = actions[(misses + target).argmax(axis=1)] - actions[target.argmax(axis=1)]
+    target = np.asarray(data.target, float)[real]
+    misses = np.asarray(spec.head.target(values(), data.obs))[real] - target
     spread = target.clip(*np.quantile(target, [0.01, 0.99], axis=0)).std(axis=0)
     allowed = np.maximum(_OF_ERROR * np.median(np.abs(misses), axis=0), _OF_ACTION * spread)
     for feature in suspects:

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from orcaid_jax.core.pytree import take
 from orcaid_jax.kernels.decimals import round_within
@@ -16,16 +16,15 @@ _MOST_TERMS, _ROWS_PER_TERM = 8, 4
 def sparse_head(
     obs: Float[Array, "N F"],
     target: Float[Array, "N A"],
-    inside: Bool[Array, "N"],
+    weight: Float[Array, "N"],
     gross: Float[Array, "A"],
     most_terms: Float[Array, ""],
 ) -> Line:
     """Forward selection, since there may be fewer rows than features."""
-    weight, features = jnp.float32(inside), obs.shape[1]
+    both, features = jnp.hstack([obs, target]), obs.shape[1]
     rows, terms = weight.sum(), min(_MOST_TERMS, features)
-    both = jnp.hstack([obs, target])
     mean, std = mean_and_std(both, weight)
-    every = moments(jnp.where(inside[:, None], divide(both - mean, std), 0), weight)
+    every = moments(jnp.where(weight[:, None] > 0, divide(both - mean, std), 0), weight)
 
     def among(columns: Int[Array, "D"]) -> Moments:
         return Moments(rows, every.mean[columns], every.scatter[jnp.ix_(columns, columns)])

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
@@ -29,6 +29,12 @@ class Growth(NamedTuple):
 
 class TreeStudent(Student):
     max_depth: int
+    refine_steps: int = 0
+    oblique: ClassVar[bool] = False
+
+    def for_one_fit(self, spec: Spec) -> Self:
+        """These settings for a lone fit, which can afford more than one of many rounds."""
+        return self
 
     @property
     def stages(self) -> int:

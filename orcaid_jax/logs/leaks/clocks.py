@@ -35,10 +35,10 @@ def clocks(rows: Rows) -> dict[int, str]:
     if len(rows.kept) == len(doubtful):
         # With nothing else to follow, only a plain count of the rows may be no part of the sweep.
         doubtful = [i for i in doubtful if _numbers_rows(rows.obs[:, i])]
-    guilty = _unfollowed(rows, {i: suspects[i] for i in doubtful})
+    leaking = _unfollowed(rows, {i: suspects[i] for i in doubtful})
     if 1 < len(doubtful) <= _MAX_AXES:  # the axes of a grid may matter only together
-        guilty = [i for i in guilty if _unfollowed(rows, {i: suspects[i]})]
-    return {i: suspects[i].reason for i in guilty}
+        leaking = [i for i in leaking if _unfollowed(rows, {i: suspects[i]})]
+    return {i: suspects[i].reason for i in leaking}
 
 
 def _unfollowed(rows: Rows, suspects: dict[int, _Suspicion]) -> list[int]:
@@ -52,13 +52,8 @@ def _unfollowed(rows: Rows, suspects: dict[int, _Suspicion]) -> list[int]:
 
 def _suspicion(rows: Rows, i: int) -> _Suspicion | None:
     name, column = rows.names[i], rows.obs[:, i]
-    named = (
-        "a clock or counter"
-        if names.is_clock(name)
-        else "an episode's label"
-        if names.is_episode(name)
-        else None
-    )
+    label = "an episode's label" if names.is_episode(name) else None
+    named = "a clock or counter" if names.is_clock(name) else label
     if names.is_command(name):
         return None
     if named and _is_date(column):
@@ -71,12 +66,8 @@ def _suspicion(rows: Rows, i: int) -> _Suspicion | None:
     if named and len(name) > 2:
         return _slight(named)
     sample = np.sort(column[:1000])
-    if (
-        len(column) > 100
-        and np.ptp(column) == len(column) - 1
-        and np.diff(sample).all()
-        and not (sample % 1).any()
-    ):
+    distinct_integers = np.diff(sample).all() and not (sample % 1).any()
+    if len(column) > 100 and np.ptp(column) == len(column) - 1 and distinct_integers:
         return _Suspicion("a counter", 0.5, 0.4)  # of rows that were shuffled
     return None
 

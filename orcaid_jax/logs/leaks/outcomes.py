@@ -64,10 +64,8 @@ def end_flags(rows: Rows) -> dict[int, str]:
 
     def answered(marked: np.ndarray) -> bool:
         there = left[np.isin(chosen, marked)]
-        return (
-            not len(there)
-            or (abs(there.mean(axis=0)) > spread * (0.5 + 3 / len(there) ** 0.5)).any()
-        )
+        count = len(there)
+        return not count or (abs(there.mean(axis=0)) > spread * (0.5 + 3 / count**0.5)).any()
 
     return {i: _END for i, marked in raised.items() if not answered(marked)}
 
@@ -83,10 +81,8 @@ def _jumps(rows: Rows, columns: list[int], marked: np.ndarray, usual: np.ndarray
     error = np.abs(steps - terms @ np.linalg.lstsq(terms[:count], steps[:count], rcond=1e-6)[0])
     # Not the greatest error, since another flag may end other episodes.
     surprise = (error / (np.quantile(error[:count], 0.9, axis=0) + 1e-6)).max(axis=1)
-    return bool(
-        np.median(surprise[count:])
-        > (1 + 2 / len(marked) ** 0.5) * np.quantile(surprise[:count], 0.9)
-    )
+    limit = (1 + 2 / len(marked) ** 0.5) * np.quantile(surprise[:count], 0.9)
+    return bool(np.median(surprise[count:]) > limit)
 
 
 def _costs(rows: Rows) -> list[int]:
@@ -113,10 +109,8 @@ def _costs(rows: Rows) -> list[int]:
         if len(sample) < 4 * (terms.shape[1] + sizes.shape[1]) or len(np.unique(obs[:, i])) <= 10:
             continue
         left = unexplained(terms, np.hstack([standardised(obs[:, i : i + 1]), sizes]))
-        without, within = (
-            np.mean(left[:, 0] ** 2),
-            np.mean(unexplained(left[:, 1:], left[:, :1]) ** 2),
-        )
+        without = np.mean(left[:, 0] ** 2)
+        within = np.mean(unexplained(left[:, 1:], left[:, :1]) ** 2)
         # A magnitude that the action follows grows with the action's size, and a reward falls.
         falls = left[:, 0] @ left[:, 1:].sum(axis=1) < 0
         if without > 1e-10 and within < 0.02 * without and (falls or rows.after[i]):
@@ -136,9 +130,8 @@ def _sums(
 ) -> bool:
     """Whether it adds up the rewards so far, or those to come with some discount."""
     # Where the reward is steady, any slow column passes for its sum.
-    sample = sample[
-        np.abs(reward[sample] - np.median(reward[sample])) > 0.1 * np.std(reward[sample])
-    ]
+    sampled = reward[sample]
+    sample = sample[np.abs(sampled - np.median(sampled)) > 0.1 * np.std(sampled)]
     for neighbour in (column[sample - 1], column[sample + 1]):
         if np.count_nonzero(neighbour) >= 8:
             rest = column[sample] - reward[sample]

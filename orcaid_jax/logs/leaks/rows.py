@@ -16,7 +16,7 @@ _KNOTS = 0.02, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.98
 @dataclass
 class Rows:
     obs: Float[np.ndarray, "N F"]
-    logged_actions: Shaped[np.ndarray, "N A"]
+    actions: Shaped[np.ndarray, "N A"]
     names: list[str]
     action_names: list[str]
     after: Bool[np.ndarray, "F"]  # right of the actions, in a table that has features to their left
@@ -24,20 +24,11 @@ class Rows:
     leaks: dict[int, str] = field(default_factory=dict)
     successors: dict[int, int] = field(default_factory=dict)  # of leaks that are a next row, whose
 
-    @functools.cached_property
-    def words(self) -> bool:
-        return self.logged_actions.dtype.kind == "U"
-
-    @functools.cached_property
-    def actions(self) -> Float[np.ndarray, "N A"]:
-        """Words are numbered in sorted order."""
-        if self.words:
-            return np.unique(self.logged_actions, return_inverse=True)[1].reshape(-1, 1) * 1.0
-        return self.logged_actions
-
-    @functools.cached_property
-    def varying(self) -> set[int]:
-        return set(np.flatnonzero(np.ptp(self.obs, axis=0)).tolist())
+    def __post_init__(self) -> None:
+        self.words = self.actions.dtype.kind == "U"
+        if self.words:  # numbered in sorted order
+            self.actions = np.unique(self.actions, return_inverse=True)[1].reshape(-1, 1) * 1.0
+        self.varying = set(np.flatnonzero(np.ptp(self.obs, axis=0)).tolist())
 
     @property
     def kept(self) -> list[int]:

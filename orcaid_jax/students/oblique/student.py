@@ -1,7 +1,7 @@
 """The oblique tree's settings."""
 
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
@@ -87,6 +87,10 @@ class ObliqueTree(TreeStudent):
     merge: bool = static(default=True, kw_only=True)
     clip_aware: bool = static(default=True, kw_only=True)
     linear_leaves: bool = static(default=True, kw_only=True)
+    oblique: ClassVar[bool] = True
+
+    def for_one_fit(self, spec: Spec) -> Self:
+        return replace(self, max_features=len(spec.features)) if self.max_features is None else self
 
     def checked(self, spec: Spec) -> Self:
         check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
