@@ -111,6 +111,8 @@ def test_a_plot_has_a_line_for_each_teacher_that_did_not_fail(tested, tmp_path):
             np.testing.assert_allclose(line.get_xydata().T, [[1e-3, 1], values.mean(axis=1)], 1e-5)
             ends = np.array(bars.get_segments())[..., 1].T
             np.testing.assert_allclose(ends, [values.min(axis=1), values.max(axis=1)], 1e-5)
+    wins = replace(tested, report=replace(tested.report, wins=tested.report.returns < 0))
+    assert ox.plot(wins).axes[2].containers[0][0].get_ydata().tolist() == [1, 1]
     assert "R²" in ox.plot(replace(tested, report=None), over="size").axes[1].get_ylabel()
     with pytest.raises(ox.OrcaidError, match="'cost' or 'decay' or 'size', not 'samples'"):
         ox.plot(tested, over="samples")

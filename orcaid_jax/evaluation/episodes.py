@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure, raise_on
 from orcaid_jax.core.policy import Actor, PolicyFn, act_on_rows
 from orcaid_jax.core.pytree import T, is_traced
@@ -68,7 +68,7 @@ def evaluate(
 
 
 def evaluate_all(
-    key: PRNGKeyArray, env: Any, policies: list[PolicyFn], teacher: PolicyFn | None, episodes: int
+    key: PRNGKeyArray, env: Any, policies: list[Any], teacher: PolicyFn | None, episodes: int
 ) -> list[Report]:
     """As `evaluate` for each policy, but the teacher plays only once."""
     check_count("episodes", episodes, 1, MAX_EPISODES)
@@ -89,7 +89,7 @@ def evaluate_all(
     return reports
 
 
-def unpaired_on_drift(env: Env, play: Callable[[Env], T]) -> T:
+def unpaired_on_drift(env: Adapter, play: Callable[[Adapter], T]) -> T:
     """Play again, with unpaired episodes, if the task stopped repeating from its seed meanwhile."""
     still_repeats, result = env.watch(), play(env)
     return play(replace(env, repeats=False)) if env.repeats and not still_repeats() else result
@@ -108,7 +108,7 @@ def in_turns(batches: Iterable[Any], players: Sequence[Callable[[Any], T]]) -> l
 
 @reported_callbacks()
 def compared(
-    key: PRNGKeyArray, env: Env, policies: list[Actor], teacher: Actor | None, episodes: int
+    key: PRNGKeyArray, env: Adapter, policies: list[Actor], teacher: Actor | None, episodes: int
 ) -> list[Report]:
     # Equal batches share one compiled program.
     batches = -(-episodes // max(_BATCH_STEPS // (env.horizon * env.agents), 1))
@@ -127,14 +127,14 @@ def compared(
     ]
 
 
-def failed_report(env: Env, episodes: int, status: Int[ArrayLike, ""]) -> Report:
+def failed_report(env: Adapter, episodes: int, status: Int[ArrayLike, ""]) -> Report:
     """In the shapes of a report with a teacher, for episodes that could not be played."""
     zeros = jnp.zeros(episodes, jnp.float32)
     none = [_Outcome(zeros, zeros > 0, zeros, jnp.int32(zeros), jnp.int32(zeros + status))]
     return _summarise(none, none, episodes, *_kind(env))
 
 
-def _kind(env: Env) -> tuple[bool, bool, bool]:
+def _kind(env: Adapter) -> tuple[bool, bool, bool]:
     return env.spec.head.graded_error, env.has_wins, env.repeats
 
 
@@ -146,7 +146,11 @@ def _keys(key: PRNGKeyArray, numbers: Int[Array, "E"]) -> PRNGKeyArray:
 
 
 def _play(
-    env: Env, teacher: Actor | None, policies: list[Actor], teacher_share: float, keys: PRNGKeyArray
+    env: Adapter,
+    teacher: Actor | None,
+    policies: list[Actor],
+    teacher_share: float,
+    keys: PRNGKeyArray,
 ) -> list[_Outcome]:
     """The first policy plays, or else the teacher. Each policy is compared on those states."""
     episodes = rollout(keys, env, policies[0], teacher, teacher_share)
@@ -203,7 +207,7 @@ def _summarise(
     )
 
 
-def check_fit(policy: PolicyFn, env: Env) -> None:
+def check_fit(policy: PolicyFn, env: Adapter) -> None:
     """Refuse rules or a student made for other shapes, or whose fit failed."""
     spec = getattr(policy, "spec", None)
     if not isinstance(spec, Spec):

@@ -43,13 +43,16 @@ def plot(run: Run, path: PathLike | None = None, *, over: str | None = None) -> 
     if not isinstance(run, Run):
         raise OrcaidError(f"plot takes the result of distill or sweep, not {type(run).__name__}")
     drawing = figure.Figure(layout="constrained")
-    over, x = (_draw_sweep if isinstance(run, Sweep) else _draw_run)(drawing, run, over)
+    draw: Any = _draw_sweep if isinstance(run, Sweep) else _draw_run
+    over, x = draw(drawing, run, over)
     drawing.axes[0].legend()
     last = drawing.axes[-1]
     last.set_xlabel(over)
     if over != "samples" and x.max() > 10 * x.min() > 0:
         last.set_xscale("log")
         last.xaxis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+    elif over == "rules":
+        last.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     if path is not None:
         content = io.BytesIO()
         drawing.savefig(content, format=plot_format(path), dpi=150)

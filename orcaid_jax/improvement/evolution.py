@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import raise_on
 from orcaid_jax.core.model import Perturbation
 from orcaid_jax.core.policy import Actor
@@ -41,7 +41,7 @@ _ROW_GROUPS = 32
 @pytree
 class _Search:
     key: PRNGKeyArray
-    env: Env
+    env: Adapter
     rules: RuleSet
     scales: Scales
     teacher_states: Dataset | None
@@ -58,7 +58,7 @@ class _Trial(NamedTuple):
 @reported_callbacks()
 def evolve_return(
     key: PRNGKeyArray,
-    env: Env,
+    env: Adapter,
     rules: RuleSet,
     teacher: Actor | None,
     max_rise: Float[Array, ""] | None,
@@ -99,11 +99,11 @@ def evolve_return(
     return replace(winner, **numbers).tallied(states.obs, states.weight)
 
 
-def _trial_episodes(env: Env) -> int:
+def _trial_episodes(env: Adapter) -> int:
     return min(max(_TRIAL_STEPS // env.horizon, 1), 32)
 
 
-def _gains(key: PRNGKeyArray, env: Env, new: RuleSet, old: RuleSet) -> bool:
+def _gains(key: PRNGKeyArray, env: Adapter, new: RuleSet, old: RuleSet) -> bool:
     """Whether the return rises beyond chance, on episodes that picked no winner."""
     keys = jax.random.split(key, _PROOF_TRIALS * _trial_episodes(env))
     batches = keys.reshape(_PROOF_TRIALS // _FINAL_TRIALS if env.repeats else UNPAIRED_TURNS, -1)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError, first_failure
 from orcaid_jax.core.method import Method
 from orcaid_jax.core.model import Model
@@ -46,7 +46,7 @@ class Case(NamedTuple):
 class SharedInputs:
     """What all runs share. Nothing here depends on how many there are."""
 
-    env: Env
+    env: Adapter
     teachers: Any  # stacked, or in a list if they run on the host
     student: Any
     method: Any
@@ -95,7 +95,7 @@ class Evaluation(SharedInputs):
 
 
 def grid(
-    keys: Any, env: Env, teachers: list[Actor], student: Student, method: Method
+    keys: Any, env: Adapter, teachers: list[Actor], student: Student, method: Method
 ) -> tuple[SharedInputs, Case]:
     """The teacher changes slowest, and the seed fastest."""
     keys = _as_keys(keys)
@@ -122,7 +122,7 @@ def grid(
     return SharedInputs(env, together, student, method, jax.random.key_impl(keys)), cases
 
 
-def teachers_of(teacher: Any, env: Env, stacked: bool) -> list[Actor]:
+def teachers_of(teacher: Any, env: Adapter, stacked: bool) -> list[Actor]:
     """A stack must be declared, since broadcasting can let it pass for one teacher."""
     leaves = jax.tree.leaves(teacher)
     heads = {leaf.shape[:1] for leaf in leaves if isinstance(leaf, jax.Array | np.ndarray)}
@@ -158,7 +158,7 @@ def _stacked(teachers: list[Actor]) -> Actor:
     return stack(teachers)
 
 
-def _swept(settings: Any, env: Env) -> tuple[Any, dict[str, Float[Array, "values"]]]:
+def _swept(settings: Any, env: Adapter) -> tuple[Any, dict[str, Float[Array, "values"]]]:
     """A student or a method with the first value in place of each list, and the lists."""
     lists = {}
     for field in dataclasses.fields(settings) if dataclasses.is_dataclass(settings) else ():

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.devices import Devices, mesh_of
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import Interrupted, OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.method import Method
@@ -84,12 +84,15 @@ def sweep(
     traced = is_traced((common, cases)) or under_jit()
 
     def evaluated(runs: Sweep) -> Sweep:
-        def reports(env: Env) -> Report:
-            test = Evaluation(**vars(common) | {"env": env, "episodes": episodes})
+        if episodes is None:
+            return runs
+
+        def reports(env: Adapter) -> Report:
+            test = Evaluation(**vars(replace(common, env=env)), episodes=episodes)
             job = test, cases._replace(model=runs.policy), mesh, batch
             return all_at_once(*job) if traced else _joined(parts(*job, 0))
 
-        return runs if episodes is None else replace(runs, report=unpaired_on_drift(env, reports))
+        return replace(runs, report=unpaired_on_drift(env, reports))
 
     if traced:
         if checkpoint is not None or progress is not None or not common.on_device:

@@ -68,7 +68,7 @@ def as_in_c(rules: RuleSet, states: Float[np.ndarray, "N F"]) -> Played:
         fires = met @ (rules.rule_of_clause[:, None] == np.arange(len(rules)))
         rule, acts = fires.argmax(axis=1), fires.any(axis=1)
         actions = head.action(np, total(rules.gains[rule]) + rules.offsets[rule], states)
-    none = head.pick({Continuous: np.float32(np.nan), Choice: NO_ACTION})
+    none: Any = head.pick({Continuous: np.float32(np.nan), Choice: NO_ACTION})
     return Played(states, fires, np.where(acts & head.legal(states).any(-1), actions.T, none).T)
 
 
