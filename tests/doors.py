@@ -30,7 +30,7 @@ class Doors(Adapter):
     def step(self, state, action):
         key, time, total, rows = state
         paid = jax.vmap(lambda row, door: pay(row)[door])(rows, action)
-        allowed = self.spec.legal(rows) if self.spec.masked else jnp.ones((2, 3), bool)
+        allowed = self.spec.head.legal(rows) if self.spec.masked else jnp.ones((2, 3), bool)
         fines = ILLEGAL_FINE * ~allowed[jnp.arange(2), action]
         reward = jnp.sum(paid * self.alive(state) - fines)
         return Step(*self._show(key, time + 1, total + reward), reward, time == 5)

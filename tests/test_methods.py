@@ -221,7 +221,7 @@ def test_beta_decays_and_viper_weighs_by_the_gap_between_legal_actions():
     spec, logits = choice_spec(1, 3, masked=True), jnp.float32([[1, 4, -3]] * 3)
     obs = jnp.float32([[0, 1, 1, 1], [0, 1, 1, 0], [0, 0, 1, 0]])
     for scores in logits, jax.nn.log_softmax(logits):
-        states = Dataset(obs, None, jnp.ones(3), spec.legal(obs))
+        states = Dataset(obs, None, jnp.ones(3), spec.head.legal(obs))
         rollouts = UNSEEN._replace(states=states, teacher_outputs=scores)
         weighted = (
             ox.Viper().update(KEY, None, RoundInfo(1, rollouts, *[None] * 4), None)[1].labelled

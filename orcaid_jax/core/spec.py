@@ -9,7 +9,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.heads import Choice, Continuous, Head, MaskedChoice
@@ -130,11 +130,6 @@ class Spec:
         return len(self.features) - self.masked * len(self.actions)
 
     @property
-    def free_choice(self) -> bool:
-        """Whether actions are discrete and all are always legal, so that a rule can name one."""
-        return self.discrete and not self.masked
-
-    @property
     def feature_names(self) -> tuple[str, ...]:
         """In the order of an observation's entries."""
         return tuple(feature.name for feature in self.features)
@@ -157,15 +152,6 @@ class Spec:
     def clip(self, action: Float[Array, "*N A"]) -> Float[Array, "*N A"]:
         """Actions [..., A], within their bounds."""
         return jnp.clip(action, *self.head.bounds)
-
-    def legal(self, obs: Any) -> Bool[Any, "*N A"]:
-        return self.head.legal(obs)
-
-    def action(self, xp: Any, values: Any, obs: Any) -> Any:
-        return self.head.action(xp, values, obs)
-
-    def action_error(self, values: Any, target: Any, obs: Any) -> Float[Array, "*N"]:
-        return self.head.error(values, target, obs)
 
 
 def choices(names: Sequence[str]) -> str:

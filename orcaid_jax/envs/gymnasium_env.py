@@ -14,6 +14,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.heads import Choice
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.envs import drift
 from orcaid_jax.envs.failures import OLD_API, check_one_reward, reported
@@ -143,7 +144,7 @@ def _adapt(simulators: list[gymnasium.Env], horizon: int | None) -> Adapter:
     limits = [limit for limit in map(_limit, layers) if limit]
     task = _task(layers)
     spec, layout = describe_spaces(task, first.observation_space, first.action_space)
-    mask_apart = spec.free_choice and _mask(first, _reset(first, 0)[1]) is not None
+    mask_apart = type(spec.head) is Choice and _mask(first, _reset(first, 0)[1]) is not None
     env = GymnasiumEnv(
         spec.with_mask() if mask_apart else spec,
         within_limit(horizon, *limits),
