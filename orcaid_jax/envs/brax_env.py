@@ -34,7 +34,7 @@ class BraxEnv(Adapter):
     @reported("step")
     def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
         before = types_of(state)  # first, since brax changes its input's dicts
-        state = as_carry(self.simulator.copy.step(state, action), before)
+        state = as_carry(self.simulator.copy.step(state, jnp.asarray(action, float)), before)
         return Step(state, self.flatten(jnp, state.obs), state.reward, state.done > 0)
 
     def current(self) -> Self:

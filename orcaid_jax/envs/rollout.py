@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.devices import by_shard
-from orcaid_jax.core.env import Env, Step
+from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.errors import Status, first_failure
 from orcaid_jax.core.policy import Actor, HostPolicy, act_on_rows
 from orcaid_jax.envs.failures import check_width, reported
@@ -27,24 +27,24 @@ class Episodes(NamedTuple):
     status: Int[Array, ""]
 
 
-def host_reason(env: Env, *actors: Actor | None) -> str | None:
+def host_reason(env: Adapter, *actors: Actor | None) -> str | None:
     """Why these episodes cannot be compiled. None if they can."""
     on_host = (actor.reason for actor in actors if isinstance(actor, HostPolicy))
     return env.host_reason or next(on_host, None)
 
 
-def runs_on_device(env: Env, *actors: Actor | None) -> bool:
+def runs_on_device(env: Adapter, *actors: Actor | None) -> bool:
     return host_reason(env, *actors) is None
 
 
 def rollout(
     keys: PRNGKeyArray,
-    env: Env,
+    env: Adapter,
     policy: Actor,
     teacher: Actor | None = None,
     teacher_share: Float[ArrayLike, ""] = 0.0,
 ) -> Episodes:
-    """Play one episode for each key. The teacher takes each step with chance `teacher_share`.
+    """Play one episode for each key. The teacher takes each step with probability `teacher_share`.
 
     A NaN ends its episode, and the status says whose the first one was.
     """
@@ -65,7 +65,7 @@ def rollout(
     return Episodes(obs, alive, returns, wins, jnp.int32(next(filter(None, statuses), 0)))
 
 
-def returns_of(keys: PRNGKeyArray, env: Env, policy: Actor) -> Float[Array, "E"]:
+def returns_of(keys: PRNGKeyArray, env: Adapter, policy: Actor) -> Float[Array, "E"]:
     """For a search, in which a candidate that breaks the simulator just comes last."""
     episodes = rollout(keys, env, policy)
     return jnp.where(episodes.status == 0, episodes.returns, -jnp.inf)
@@ -73,7 +73,7 @@ def returns_of(keys: PRNGKeyArray, env: Env, policy: Actor) -> Float[Array, "E"]
 
 @jax.jit
 def _on_device(
-    keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: Float[Array, ""]
+    keys: PRNGKeyArray, env: Adapter, policy: Actor, teacher: Actor | None, share: Float[Array, ""]
 ) -> Episodes:
     def play(own: tuple[PRNGKeyArray, Array], _: Array, *whole: Any) -> Episodes:
         episodes = _in_step(own[0], own[1].T, *whole)
@@ -88,7 +88,7 @@ def _on_device(
 def _in_step(
     keys: PRNGKeyArray,
     turns: Bool[Array, "T E"],
-    env: Env,
+    env: Adapter,
     policy: Actor,
     teacher: Actor | None,
     share: Float[Array, ""],
@@ -106,11 +106,9 @@ def _in_step(
             its, own = values_of(teacher, rows, share > 0), values_of(policy, rows, share < 1)
             values = jnp.where(taught[:, None], its, own)
         actions, checks = _decide(jnp, env, rows, values, acting.ravel(), taught)
-        stepped, next_obs, reward, done, living, won = jax.vmap(_advance, (None, 0, 0))(
+        state, next_obs, reward, done, living, won = jax.vmap(_advance, (None, 0, 0))(
             env, state, actions
         )
-        # In 64-bit mode, brax's `reset` and `step` disagree on some types.
-        state = jax.tree.map(_like, stepped, state) if jax.config.jax_enable_x64 else stepped  # type: ignore[attr-defined]
         next_obs = jnp.float32(next_obs).reshape(obs.shape)
         going = acting.any(axis=1)
         reward, done = jnp.reshape(reward, going.shape), jnp.reshape(done, going.shape)
@@ -144,7 +142,7 @@ def _in_step(
 
 @np.errstate(over="ignore")  # what is too large for float32 is a fault, with its own status
 def _on_host(
-    keys: PRNGKeyArray, env: Env, policy: Actor, teacher: Actor | None, share: ArrayLike
+    keys: PRNGKeyArray, env: Adapter, policy: Actor, teacher: Actor | None, share: ArrayLike
 ) -> Episodes:
     begin, advance = (_begin, _advance) if env.on_host else (_compiled_begin, _compiled_advance)
     log = _blank(np, len(keys), env)._replace(returns=np.zeros(len(keys)))
@@ -192,7 +190,7 @@ def _teacher_turns(keys: PRNGKeyArray, horizon: int, share: Float[Array, ""]) ->
 
 
 def _decide(
-    xp: Any, env: Env, rows: Any, values: Any, acting: Any, taught: Any
+    xp: Any, env: Adapter, rows: Any, values: Any, acting: Any, taught: Any
 ) -> tuple[Any, list[tuple[Any, Status]]]:
     """Each episode's actions, and the checks on them. A dead agent takes its first legal one."""
     lost = acting & _broken(xp, values)
@@ -221,14 +219,14 @@ def _checked(
 
 
 @reported("reset")
-def _begin(env: Env, key: PRNGKeyArray) -> tuple[Any, ArrayLike, ArrayLike]:
+def _begin(env: Adapter, key: PRNGKeyArray) -> tuple[Any, ArrayLike, ArrayLike]:
     state, obs = env.reset(key)
     check_width(obs, env.spec)
     return state, obs, env.alive(state)
 
 
 @reported("step")
-def _advance(env: Env, state: Any, action: ArrayLike) -> tuple[Any, ...]:
+def _advance(env: Adapter, state: Any, action: ArrayLike) -> tuple[Any, ...]:
     step: Step = env.step(state, action)
     check_width(step.obs, env.spec)
     return *step, env.alive(step.state), env.won(step.state)
@@ -237,15 +235,11 @@ def _advance(env: Env, state: Any, action: ArrayLike) -> tuple[Any, ...]:
 _compiled_begin, _compiled_advance = jax.jit(_begin), jax.jit(_advance)
 
 
-def _like(new: Array, old: Array) -> Array:
-    return new if new.dtype == old.dtype else new.astype(old.dtype)
-
-
 def _by_agent(living: Bool[Any, "E *M"]) -> Bool[Array, "E M"]:
     return living.reshape(len(living), -1)
 
 
-def _blank(xp: Any, episodes: int, env: Env) -> Any:
+def _blank(xp: Any, episodes: int, env: Adapter) -> Any:
     shape = episodes, env.horizon, env.agents
     obs = xp.zeros((*shape, len(env.spec.features)), np.float32)
     returns, wins = xp.zeros(episodes, np.float32), xp.zeros(episodes, bool)
