@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.devices import Devices, shared_by
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.heads import MaskedChoice
 from orcaid_jax.core.method import Method
@@ -15,7 +16,7 @@ from orcaid_jax.core.progress import Progress
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key, as_settings
 from orcaid_jax.core.student import Student
-from orcaid_jax.envs import Env, make
+from orcaid_jax.envs import make
 from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.loop.collect import Batching
 from orcaid_jax.loop.distiller import Distiller
@@ -173,7 +174,7 @@ def paper_recipe(env: Any) -> tuple[ObliqueTree, Paper]:
     )
 
 
-def recipe(env: Env, student: Student | None, method: Method | None) -> tuple[Student, Method]:
+def recipe(env: Adapter, student: Student | None, method: Method | None) -> tuple[Student, Method]:
     """Those that the user gave, or else the defaults."""
     usual_student, usual_method = default_recipe(env)
     return (

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import raise_on
 from orcaid_jax.core.policy import Actor, HostPolicy
 from orcaid_jax.core.progress import Progress
@@ -24,7 +24,9 @@ _WANTED_ERROR = 0.01  # of the teacher's mean return, as a share of it; gains ar
 _MOST_EPISODES, _MOST_STEPS = 512, 10_000_000
 
 
-def enough_episodes(key: PRNGKeyArray, env: Env, teacher: Actor, least: int, players: int) -> int:
+def enough_episodes(
+    key: PRNGKeyArray, env: Adapter, teacher: Actor, least: int, players: int
+) -> int:
     """More than `least` if the teacher's returns vary so much that they would hide a gain."""
     # Starts of its own, so that the size of the test does not depend on the test's data.
     trial = rollout(jax.random.split(key, least), env, teacher, teacher, teacher_share=1.0)
@@ -48,7 +50,7 @@ def confirmed(new: Float[np.ndarray, "E"], old: Float[Any, "*E"] = 0, paired: bo
 
 def play(
     keys: PRNGKeyArray,
-    env: Env,
+    env: Adapter,
     teacher: Actor,
     baseline: Float[np.ndarray, "E"],
     candidates: list[RuleSet],
@@ -68,7 +70,7 @@ def play(
 
 @jax.jit
 def _on_device(
-    keys: PRNGKeyArray, env: Env, teacher: Actor, candidates: RuleSet
+    keys: PRNGKeyArray, env: Adapter, teacher: Actor, candidates: RuleSet
 ) -> Float[Array, "B E"]:
     def returns(rules: RuleSet) -> Float[Array, "E"]:
         return returns_of(keys, env, Override(rules, teacher, spec=env.spec))
@@ -78,7 +80,11 @@ def _on_device(
 
 
 def _on_host(
-    keys: PRNGKeyArray, env: Env, teacher: Actor, baseline: Float[np.ndarray, "E"], rules: RuleSet
+    keys: PRNGKeyArray,
+    env: Adapter,
+    teacher: Actor,
+    baseline: Float[np.ndarray, "E"],
+    rules: RuleSet,
 ) -> Float[np.ndarray, "E"]:
     policy: Actor = Override(rules, teacher, spec=env.spec)
     if isinstance(teacher, HostPolicy):

@@ -15,7 +15,7 @@ from jax.experimental import multihost_utils
 
 from orcaid_jax.core.atomic import check_writable, write_bytes
 from orcaid_jax.core.devices import as_numpy
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.policy import Actor, TracedPolicy, fingerprint, leaf_bytes
@@ -26,7 +26,7 @@ from orcaid_jax.envs.rollout import rollout, runs_on_device
 _TRIES = 5
 
 
-def run_name(env: Env, teachers: list[Actor], settings: Any) -> str:
+def run_name(env: Adapter, teachers: list[Actor], settings: Any) -> str:
     """It changes with the release, the task, the teachers and the settings, keys included."""
     spec = replace(env.spec, excluded=frozenset()), sorted(env.spec.excluded), env.horizon
     digest = hashlib.sha256(

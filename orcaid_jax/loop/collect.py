@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import Status, first_failure
 from orcaid_jax.core.heads import Choice, Continuous, MaskedChoice
 from orcaid_jax.core.method import Method
@@ -43,7 +43,7 @@ class Batching(NamedTuple):
     states: int  # the most that a request samples
 
     @classmethod
-    def of(cls, env: Env, method: Method) -> "Batching":
+    def of(cls, env: Adapter, method: Method) -> "Batching":
         fewest, most = _SCORED_EPISODES
         batch = min(max(_SCORED_STEPS // (env.horizon * env.agents), fewest), most)
         factor = env.spec.head.pick(_FACTORS)
@@ -78,7 +78,7 @@ def joined(requests: list[RolloutRequest]) -> RolloutRequest:
 def collect(
     keys: PRNGKeyArray,
     requests: RolloutRequest,
-    env: Env,
+    env: Adapter,
     teacher: Actor,
     teacher_states: Dataset,
     models: Model,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.env import Env
+from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.method import Method
 from orcaid_jax.core.policy import Actor
@@ -54,7 +54,7 @@ class Distiller:
         method: The method.
     """
 
-    env: Env
+    env: Adapter
     teacher: Actor
     student: Student
     method: Method
