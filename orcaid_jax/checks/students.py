@@ -101,7 +101,7 @@ def _size_faults(student: Student, models: list[Model], within: Callable[[Any], 
     if student.max_size is None:
         return
     spec = models[0].spec
-    smaller = min(max(sizes[0] - 1, spec.head.simplest_size(len(spec.features))), student.max_size)
+    smaller = np.clip(sizes[0] - 1, spec.head.simplest_size(len(spec.features)), student.max_size)
     with clause("fit"):
         asked = (sizes.max(), student.max_size), (_size(within(smaller)), smaller)
     for size, most in asked:

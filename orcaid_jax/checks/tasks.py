@@ -19,7 +19,7 @@ SPECS = {
     "discrete": Spec.of(_FEATURES, 3, discrete=True),
     "masked": Spec.of(_FEATURES, 3, discrete=True, masked=True),
 }
-_GAINS = np.float32([[1, 0.2, 0, 0], [-1, 0.2, 0.1, 0], [0, -0.3, 0.1, 0.1]])
+_GAINS = np.array([[1, 0.2, 0, 0], [-1, 0.2, 0.1, 0], [0, -0.3, 0.1, 0.1]], np.float32)
 HORIZON = 20
 
 
@@ -46,7 +46,7 @@ def labelled(spec: Spec, obs: Float[Array, "N F"]) -> Dataset:
 def sample(key: PRNGKeyArray, spec: Spec, rows: int) -> Dataset:
     """Rows of unequal weight, of which every fourth is padding."""
     data = labelled(spec, jax.vmap(lambda key: observation(key, spec))(jax.random.split(key, rows)))
-    return replace(data, weight=jnp.resize(jnp.float32([1, 0.5, 0, 1.5]), rows))
+    return replace(data, weight=jnp.resize(jnp.float32([1, 0.5, 0, 1.5]), (rows,)))
 
 
 @pytree

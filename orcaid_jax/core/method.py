@@ -134,7 +134,8 @@ class Method(ABC):
 
     def checked(self, spec: Spec) -> Self:
         """These settings, with numbers cast. Raises on a bad one."""
-        for field in dataclasses.fields(self) if dataclasses.is_dataclass(self) else ():
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        for field in fields:
             if field.name in Method.__annotations__ and not field.metadata.get("static"):
                 raise OrcaidError(f"{field.name} sets a shape: declare its field with ox.static()")
         check_count("rounds", self.rounds, 1, MAX_ROUNDS)

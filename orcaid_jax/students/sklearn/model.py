@@ -1,5 +1,6 @@
 """A fitted estimator, as a pytree of two numbers that compiled code can play."""
 
+import functools
 import itertools
 import secrets
 import weakref
@@ -99,9 +100,8 @@ def _on_host(ticket: Int[Array, ""], obs: Float[Array, "F"], width: int) -> Floa
     # On a CPU, `pure_callback` copies large arguments on the threads that it blocks, and can hang.
     if jax.default_backend() == "cpu":
         return buffer_callback(_fill, shape, vmap_method="broadcast_all")(ticket, obs)
-    return jax.pure_callback(
-        lambda *rows: _predicted(*rows, width), shape, ticket, obs, vmap_method="broadcast_all"
-    )
+    predict = functools.partial(_predicted, width=width)
+    return jax.pure_callback(predict, shape, ticket, obs, vmap_method="broadcast_all")
 
 
 def _fill(context: Any, outputs: Any, tickets: Any, obs: Any) -> None:
