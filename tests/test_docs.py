@@ -28,7 +28,7 @@ def test_the_readme_code_runs(tmp_path, monkeypatch, capsys):
     rules = ox.load("rules.json")
     assert rules.size <= 30
     assert str(rules) in capsys.readouterr().out
-    assert -2 <= runpy.run_path("policy.py")["act"]([1, 0, 0])[0] <= 2
+    assert runpy.run_path("policy.py")["act"]([1, 0.5])[0] == pytest.approx(-3, abs=0.1)
 
 
 @pytest.mark.slow
