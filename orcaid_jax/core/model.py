@@ -114,6 +114,6 @@ class Model(Policy):
         errors = self.spec.head.error(values, data.target, data.obs)
         return jnp.sum(errors * data.weight) / jnp.maximum(data.weight.sum(), 1e-30)
 
-    def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
+    def with_shares(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
         """The same model, with whatever it records of the states [N, F] and their weights [N]."""
         return self

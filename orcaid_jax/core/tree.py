@@ -89,7 +89,7 @@ class Tree(Model):
         """The same splits, with each leaf a region of its own. Refit the leaves afterwards."""
         return replace(self, region=jnp.arange(len(self.region), dtype=jnp.int32))
 
-    def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
+    def with_shares(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
         """The same tree, with each region's share of these states."""
         mass = jax.ops.segment_sum(weight, self.region[self.leaf(obs)], len(self.region))
         return replace(self, shares=mass / jnp.maximum(mass.sum(), 1e-30))

@@ -96,7 +96,7 @@ def evolve_return(
         return rules
     states, _ = visited(winner)
     numbers = {name: jnp.asarray(tidy(getattr(winner, name))) for name in Perturbation._fields}
-    return replace(winner, **numbers).tallied(states.obs, states.weight)
+    return replace(winner, **numbers).with_shares(states.obs, states.weight)
 
 
 def _trial_episodes(env: Adapter) -> int:

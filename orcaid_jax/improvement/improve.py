@@ -153,7 +153,7 @@ def improve(
     raise_on(alone.status)
     states = sample_states(keys[0], alone, env.spec)
     drawn = options.draws(rng, rules, _DRAWS * candidates)
-    images = ((m, mirrored(rules, m).tallied(states.obs, states.weight)) for m in drawn)
+    images = ((m, mirrored(rules, m).with_shares(states.obs, states.weight)) for m in drawn)
     firing = dict(itertools.islice((each for each in images if each[1].shares.any()), candidates))
     if not firing:
         raise OrcaidError(

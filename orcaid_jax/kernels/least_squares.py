@@ -42,7 +42,7 @@ class Elimination(NamedTuple):
 
     error: Float[Array, "A"]  # with every feature
     rise: Float[Array, "A F"]  # added when the feature's turn comes
-    price: Float[Array, "A F"]  # the largest rise up to that turn: any lower limit keeps it
+    saliency: Float[Array, "A F"]  # the largest rise up to that turn: any lower limit keeps it
 
 
 def correlation(scatter: Float[Array, "D D"]) -> tuple[Float[Array, "D D"], Float[Array, "D"]]:
@@ -100,32 +100,32 @@ def eliminate(moments: Moments, width: int) -> Elimination:
         columns = jnp.append(jnp.arange(width), target)
 
         def drop(carry: tuple[Regressed, Array, Array]) -> tuple[Regressed, Array, Array]:
-            regressed, rise, price = carry
+            regressed, rise, peak = carry
             costs = divide(regressed.matrix[-1, :-1] ** 2, -jnp.diag(regressed.matrix)[:-1])
             feature = jnp.argmin(jnp.where(regressed.used, jnp.nan_to_num(costs), jnp.inf))
             rise = rise.at[feature].set(costs[feature])
-            return regressed.without(feature), rise, price.at[feature].set(rise.max())
+            return regressed.without(feature), rise, peak.at[feature].set(rise.max())
 
         zeros = jnp.zeros(width, jnp.float32)
         start = Regressed(matrix[jnp.ix_(columns, columns)], used), zeros, zeros
-        _, rise, price = jax.lax.while_loop(lambda carry: carry[0].used.any(), drop, start)
+        _, rise, peak = jax.lax.while_loop(lambda carry: carry[0].used.any(), drop, start)
         total = norm[target] ** 2
         return Elimination(
-            jnp.maximum(matrix[target, target], 0) * total, rise * total, price * total
+            jnp.maximum(matrix[target, target], 0) * total, rise * total, peak * total
         )
 
     return jax.vmap(path)(jnp.arange(width, len(norm)))
 
 
 def saliency(moments: Moments, width: int, tolerance: Float[ArrayLike, ""]) -> Float[Array, "A F"]:
-    """What each coefficient is worth, or 0 if backward elimination drops it.
+    """Each coefficient's saliency, or 0 if backward elimination drops it.
 
     It goes if that adds at most `tolerance` of the error, or next to nothing: the second test
     covers the paper's test for a tiny coefficient.
     """
-    error, _, price = eliminate(moments, width)
+    error, _, peak = eliminate(moments, width)
     limit = tolerance * error + NO_ERROR * moments.weight
-    return jnp.where(price > limit[:, None], price, 0)
+    return jnp.where(peak > limit[:, None], peak, 0)
 
 
 def forward_selection(moments: Moments, first: Bool[Array, "F"], count: int) -> Int[Array, "count"]:

@@ -49,7 +49,7 @@ def score(policy: Model, own: RolloutBatch, teacher: RolloutBatch) -> Round:
     baseline = policy.spec.head.baseline_error(states.target, states.obs, states.weight)
     excess_noise = own.standard_error(own.returns) - own.standard_error(teacher.returns)
     return Round(
-        policy=policy.tallied(own.states.obs, own.states.weight),
+        policy=policy.with_shares(own.states.obs, own.states.weight),
         played=jnp.bool(True),
         reevaluated=jnp.bool(False),
         size=jnp.int32(policy.size),

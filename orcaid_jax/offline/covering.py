@@ -68,7 +68,7 @@ def tree_and_rare_rules(
     rules, zero, no = stack([RareRule.none(start.spec)] * depth), jnp.int32(0), jnp.bool(False)
     state = _State(rules, zero, zero, ~outliers.lone, budget, start, no, no)
     whole = jax.lax.while_loop(lambda state: ~state.done, step, state).whole
-    return whole.tallied(data.obs, data.weight)
+    return whole.with_shares(data.obs, data.weight)
 
 
 def _with_best_rule(

@@ -107,7 +107,7 @@ def better_of(model: Model, other: Model, data: Dataset, size: ArrayLike | None)
     data = replace(data, target=model.spec.clip(data.target))
     less = other.error(data) < jnp.nan_to_num(model.error(data), nan=np.inf, posinf=np.inf)
     wins = less & (model.status == 0) & (size is None or other.size <= size)
-    return select(wins, other.tallied(data.obs, data.weight), model)
+    return select(wins, other.with_shares(data.obs, data.weight), model)
 
 
 def visited_range(start: Model, data: Dataset) -> Float[Array, "2 F"] | None:

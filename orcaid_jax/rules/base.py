@@ -54,7 +54,7 @@ class Rules(Policy):
         return jnp.sum(self.weights * obs, axis=1) <= self.thresholds
 
     @jax.jit
-    def tallied(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
+    def with_shares(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
         """The same rules, with each one's share of these states."""
         fires = jnp.float32(jax.vmap(self._fires)(obs))
         return replace(self, shares=weighted_mean(fires, weight).clip(0, 1))

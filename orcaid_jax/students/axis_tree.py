@@ -65,7 +65,9 @@ class AxisTree(TreeStudent):
         penalty: ArrayLike = 0.0
         if growth.strictness is not None:
             penalty = growth.strictness * head.spurious_gain(tree, nodes) / data.count
-        return pruned(tree, nodes, saliency, growth.size, penalty).tallied(data.obs, data.weight)
+        return pruned(tree, nodes, saliency, growth.size, penalty).with_shares(
+            data.obs, data.weight
+        )
 
     def _grown(self, key: PRNGKeyArray, tree: Tree, data: Dataset, depth: ArrayLike) -> Tree:
         edges = _edges(sample_of(key, data, max(_EDGE_ROWS, self.bins)), self.bins)

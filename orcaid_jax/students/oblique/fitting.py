@@ -47,7 +47,7 @@ def fit_tree(
         data,
         settings.max_features,
     )
-    tree = tree.tallied(data.obs, data.weight)
+    tree = tree.with_shares(data.obs, data.weight)
     tree = rounded(round_key, tree, data, scaling, head)
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
     return replace(tree, status=first_failure(start.status, failure(~finite, Status.OVERFLOW)))

@@ -67,7 +67,7 @@ def prune_splits(
     """Remove subtrees and split coefficients, until linear leaves can meet the rest of `size`."""
 
     def at(penalty: Float[Array, ""]) -> Subtree:
-        kept = nodes.price > penalty
+        kept = nodes.saliency > penalty
         error = nodes.error.sum(axis=1) + jnp.sum(nodes.rise * ~kept, axis=(1, 2))
         sizes = kept.sum(axis=(1, 2)) + kept.shape[1]
         return best_subtree(tree, error, sizes, saliency.scores, penalty)

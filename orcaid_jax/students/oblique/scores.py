@@ -49,7 +49,7 @@ class Scores(ChoiceHead):
                 saliency = Saliency.of(dense, data, self)
                 tree = prune_splits(tree, saliency, nodes, growth.size, warm * least_penalty)
             tree, leaves = tree.unmerged(), newton(tree)
-            terms = _eliminated(leaves).price
+            terms = _eliminated(leaves).saliency
             kept = affordable(tree, terms * (terms > least_penalty), growth.size)
             return _regressed(tree, leaves, kept)
 
