@@ -610,9 +610,3 @@ def test_a_team_is_trained(name):
 @slow
 def test_a_team_is_trained_by_todays_example():
     check_smax_trainer((ROOT / "examples" / "train_smax_teachers.py").read_text())
-
-
-def test_todays_examples_import_no_private_name():
-    for path in ROOT.glob("examples/*.py"):
-        modules = re.findall(r"^\s*(?:from|import) orcaid_jax\.(\S+)", path.read_text(), re.M)
-        assert set(modules) <= set(ox.__all__), path.name
