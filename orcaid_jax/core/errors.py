@@ -1,9 +1,11 @@
 """Errors that name their cause, and the status codes that carry them out of a trace."""
 
+import contextlib
 import enum
 import sysconfig
 import textwrap
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +91,18 @@ def cause_of(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
     return f"{text}, at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else text
+
+
+@contextlib.contextmanager
+def refusing(message: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Raise `message`, with {cause} filled in, for a foreign exception of these kinds, or any."""
+    kinds = kinds or (Exception,)
+    try:
+        yield
+    except (OrcaidError, OrcaidWarning):  # a filter may turn our warning into an exception
+        raise
+    except kinds as error:
+        raise OrcaidError(message.replace("{cause}", cause_of(error))) from error
 
 
 def failure(failed: Bool[ArrayLike, ""], cause: Int[ArrayLike, ""]) -> Int[Array, ""]:

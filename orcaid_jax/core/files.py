@@ -6,15 +6,16 @@ import os
 import sys
 import zipfile
 import zlib
+from collections import UserDict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import IO
 
 import numpy as np
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 
 PathLike = str | os.PathLike[str]
 GIB = 2**30
@@ -39,46 +40,26 @@ def check_size(size: int, limit: int) -> None:
 
 @contextlib.contextmanager
 def archive(file: Path | IO[bytes], kind: str, limit: int) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(file) as opened:
-            check_size(sum(member.file_size for member in opened.infolist()), limit)
-            yield opened
-    except _DAMAGE as error:
-        raise OrcaidError(
-            f"it is not a whole {kind} file ({error}); download or save it again"
-        ) from error
+    damaged = f"it is not a whole {kind} file ({{cause}}); download or save it again"
+    with refusing(damaged, *_DAMAGE), zipfile.ZipFile(file) as opened:
+        check_size(sum(member.file_size for member in opened.infolist()), limit)
+        yield opened
 
 
 @contextlib.contextmanager
 def npz_arrays(path: Path, limit: int) -> Iterator[Mapping[str, np.ndarray]]:
     with archive(path, ".npz", limit) as opened:
-        yield _Arrays(opened)
+        names = (name for name in opened.namelist() if name.endswith(".npy"))
+        yield _Arrays({name.removesuffix(".npy"): partial(opened.open, name) for name in names})
 
 
-@dataclass(eq=False)
-class _Arrays(Mapping[str, np.ndarray]):
+class _Arrays(UserDict):
     """Each is read when it is asked for, so one that nothing needs does no harm."""
 
-    opened: zipfile.ZipFile
-
-    def __iter__(self) -> Iterator[str]:
-        return (name[:-4] for name in self.opened.namelist() if name.endswith(".npy"))
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def __contains__(self, name: object) -> bool:
-        return f"{name}.npy" in self.opened.namelist()
-
     def __getitem__(self, name: str) -> np.ndarray:
-        try:
-            with self.opened.open(f"{name}.npy") as file:
-                return np.lib.format.read_array(file, allow_pickle=False)
-        except (ValueError, MemoryError) as error:
-            raise OrcaidError(
-                f"{name} holds Python objects, or is damaged; save it with .astype(float) or "
-                ".astype(str)"
-            ) from error
+        fault = "holds Python objects, or is damaged; save it with .astype(float) or .astype(str)"
+        with refusing(f"{name} {fault}", ValueError, MemoryError), self.data[name]() as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def optional_import(module: str, extra: str) -> ModuleType:

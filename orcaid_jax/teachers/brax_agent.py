@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.core.files import check_size, optional_import
 from orcaid_jax.teachers.mlp import mlp_teacher
 from orcaid_jax.teachers.pickles import as_array, attributes, unpickle
@@ -42,7 +42,8 @@ def read_checkpoint(folder: Path, activation: str | None) -> Teacher:
     step = configs[-1].parent
     check_size(sum(file.stat().st_size for file in step.rglob("*")), MAX_BYTES)
     checkpoint = optional_import("brax.training.checkpoint", "brax")
-    try:
+    damaged = f"{step.name} is not a whole PPO or SAC checkpoint ({{cause}})"
+    with refusing(f"{damaged}; save it again, or {_INSTEAD}"):
         config = json.loads(configs[-1].read_bytes())
         _read_through(step)
         statistics, weights, *_ = checkpoint.load(step.resolve())
@@ -50,13 +51,6 @@ def read_checkpoint(folder: Path, activation: str | None) -> Teacher:
         options, normalises = config["network_factory_kwargs"], config["normalize_observations"]
         network, width = _actor(weights, config["action_size"], options, activation)
         normaliser, entries = _normaliser(vars(statistics), width, options.get("policy_obs_key"))
-    except OrcaidError:
-        raise
-    except Exception as error:  # from Orbax, TensorStore, Flax or brax
-        raise OrcaidError(
-            f"{step.name} is not a whole PPO or SAC checkpoint ({type(error).__name__}: "
-            f"{str(error)[:200]}); save it again, or {_INSTEAD}"
-        ) from error
     return Teacher(network, width, normaliser if normalises else None, entries=entries)
 
 
@@ -125,18 +119,16 @@ def read_pickle(path: Path, activation: str | None) -> Teacher:
     saved = unpickle(path.read_bytes())
     if "clip_obs" in attributes(saved):
         raise OrcaidError("it is a VecNormalize; give it as the normalizer, beside the agent")
-    try:
+    with refusing(
+        "it is not the parameters of a default brax network; give a checkpoint folder, "
+        "or load it yourself and pass an obs -> action function"
+    ):
         statistics, dense = attributes(saved[0]), attributes(saved[1]).get("policy", saved[1])
         named = [dense["params"][f"hidden_{i}"] for i in range(len(dense["params"]))]
         *hidden, (weights, bias) = [(as_array(x["kernel"]), as_array(x["bias"])) for x in named]
         normaliser, entries = _normaliser(statistics, len(as_array(named[0]["kernel"])), None)
         actions = len(bias) // 2  # the other half is the spread of its noise
         layers = [*hidden, (weights[:, :actions], bias[:actions])]
-    except (LookupError, TypeError, ValueError) as error:
-        raise OrcaidError(
-            "it is not the parameters of a default brax network; give a checkpoint folder, "
-            "or load it yourself and pass an obs -> action function"
-        ) from error
     if activation is None:
         raise OrcaidError(
             f"brax's pickles record no activation; {_GIVE_ACTIVATION}, and --normalizer none "
@@ -153,16 +145,12 @@ def _normaliser(
     mean, std = statistics["mean"], statistics["std"]
     if not isinstance(mean, Mapping):
         return Normaliser.of(as_array(mean), as_array(std)), ()
-    entry = entry or _only_entry([name for name in mean if as_array(mean[name]).size == width])
+    fitting = [entry] if entry else [name for name in mean if as_array(mean[name]).size == width]
+    if len(fitting) != 1:
+        if _DEFAULT_ENTRY not in fitting:
+            raise OrcaidError(
+                f"it does not record which entry of the observation its policy sees; {_INSTEAD}"
+            )
+        warn_of_guess("policy_obs_key", f"brax's default, {_DEFAULT_ENTRY!r}", _INSTEAD)
+    entry = fitting[0] if len(fitting) == 1 else _DEFAULT_ENTRY
     return Normaliser.of(as_array(mean[entry]), as_array(std[entry])), (entry,)
-
-
-def _only_entry(fitting: list[str]) -> str:
-    if len(fitting) == 1:
-        return fitting[0]
-    if _DEFAULT_ENTRY not in fitting:
-        raise OrcaidError(
-            f"it does not record which entry of the observation its policy sees; {_INSTEAD}"
-        )
-    warn_of_guess("policy_obs_key", f"brax's default, {_DEFAULT_ENTRY!r}", _INSTEAD)
-    return _DEFAULT_ENTRY

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.core.files import check_size, reading
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.spec import Bounds
@@ -213,10 +213,8 @@ def _rescaled(teacher: Teacher, bounds: Bounds) -> Teacher:
     own = [getattr(teacher.network, end, unit) for end, unit in (("low", -1), ("high", 1))]
     if teacher.discrete or np.any(own[0] != -1) or np.any(own[1] != 1):
         raise OrcaidError("only actions in [-1, 1] can be rescaled, and this teacher's are not")
-    try:
+    with refusing(f"rescale must be (low, high), not {bounds!r}"):
         low, high = np.broadcast_arrays(*(np.ravel(end).astype(np.float32) for end in bounds))
-    except (TypeError, ValueError) as error:
-        raise OrcaidError(f"rescale must be (low, high), not {bounds!r}") from error
     if not (np.isfinite([low, high]).all() and (low <= high).all()):
         raise OrcaidError(f"actions cannot be rescaled to lie between {low} and {high}")
     return replace(teacher, rescale=np.stack([low, high]), discrete=False)

@@ -1,11 +1,7 @@
 """What the outputs of an ONNX graph are computed from."""
 
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
-
-from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.files import optional_import
 
 _SHAPE_ONLY = "Shape", "Size"  # these read no values
 
@@ -16,14 +12,7 @@ class Sources(NamedTuple):
 
 
 class Graph:
-    def __init__(self, path: Path) -> None:
-        onnx = optional_import("onnx", "onnx")
-        try:
-            graph = onnx.load(path, "protobuf", load_external_data=False).graph
-        except Exception as error:  # protobuf's own
-            raise _not_whole(f" ({error})") from error
-        if not graph.output:
-            raise _not_whole("")
+    def __init__(self, graph: Any) -> None:
         self._makers = {name: node for node in graph.node for name in node.output if name}
 
     def sources(self, output: str, stop_at: Collection[str] = ()) -> Sources:
@@ -46,7 +35,3 @@ def _with_inner(node: Any) -> Iterator[Any]:
     for attribute in node.attribute:
         for inner in attribute.g.node:
             yield from _with_inner(inner)
-
-
-def _not_whole(reason: str) -> OrcaidError:
-    return OrcaidError(f"it is not a whole ONNX model{reason}; download or export it again")

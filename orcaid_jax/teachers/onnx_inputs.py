@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.teachers.onnx_graph import Sources
 
 _MASK = "mask|legal|avail"
@@ -110,12 +110,8 @@ def _fixed(axes: list[Any]) -> list[int | None]:
 
 def _dtype(declared: Any) -> np.dtype:
     name = declared.type.removeprefix("tensor(").removesuffix(")")
-    try:
+    with refusing(f"its input {declared.name!r} is a {declared.type}; export it with float inputs"):
         return np.dtype("float32" if name == "float" else name)
-    except TypeError as error:
-        raise OrcaidError(
-            f"its input {declared.name!r} is a {declared.type}; export it with float inputs"
-        ) from error
 
 
 def _recurrent(sign: str) -> OrcaidError:

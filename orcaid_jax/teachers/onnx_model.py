@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.core.files import optional_import
 from orcaid_jax.teachers.onnx_graph import Graph
 from orcaid_jax.teachers.onnx_inputs import Inputs, classify_inputs
@@ -63,7 +63,7 @@ class _Network:
 
 
 def read(path: Path, output: str | None) -> Teacher:
-    graph, session = Graph(path), _session(path)
+    graph, session = _opened(path)
     action = _action(graph, session, output)
     sources = graph.sources(action.name)
     inputs = classify_inputs(session.get_inputs(), action, sources)
@@ -86,18 +86,19 @@ def read(path: Path, output: str | None) -> Teacher:
     return replace(teacher, network=network, discrete=first.dtype.kind != "f" or None)
 
 
-def _session(path: Path) -> Any:
-    runtime = optional_import("onnxruntime", "onnx")
+def _opened(path: Path) -> tuple[Graph, Any]:
+    """Its graph, and a session that runs it."""
+    onnx, runtime = (optional_import(name, "onnx") for name in ("onnx", "onnxruntime"))
     options = runtime.SessionOptions()
     # One observation is too little work for two threads. Failures are raised, so need no log.
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # its exceptions share no base class
-        raise OrcaidError(
-            f"it is not a whole ONNX model that ONNX Runtime can run ({error}); download it again "
-            "with any data file beside it, or export it with standard operators of a recent opset"
-        ) from error
+    with refusing(
+        "it is not a whole ONNX model that ONNX Runtime can run ({cause}); download it again "
+        "with any data file beside it, or export it with standard operators of a recent opset"
+    ):
+        if not (graph := onnx.load(path, "protobuf", load_external_data=False).graph).output:
+            raise ValueError("it has no output")
+        return Graph(graph), runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
 def _action(graph: Graph, session: Any, chosen: str | None) -> Any:
@@ -143,10 +144,8 @@ def _may_be_mean(graph: Graph, output: str, inputs: Inputs) -> bool:
 
 
 def _tried(network: _Network, width: int, tries: int) -> np.ndarray:
-    try:
+    with refusing("it fails on one observation ({cause}); export it again"):
         first, *others = network(np.zeros((tries, width)))
-    except Exception as error:
-        raise OrcaidError(f"it fails on one observation ({error}); export it again") from error
     if not all(np.array_equal(first, other, equal_nan=True) for other in others):
         raise OrcaidError(
             "it samples its actions; export it again with deterministic=True or, if another "

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 
 _CONTAINERS = {
     "builtins.frozenset": frozenset,  # before protocol 4, sets are pickled by name
@@ -48,14 +48,8 @@ class _Reader(pickle.Unpickler):
 
 
 def unpickle(content: bytes) -> Any:
-    try:
+    with refusing("it is not a whole pickle ({cause}); download or save it again"):
         return _Reader(io.BytesIO(content)).load()
-    except OrcaidError:
-        raise
-    except Exception as error:  # pickle documents no closed list
-        raise OrcaidError(
-            f"it is not a whole pickle ({error}); download or save it again"
-        ) from error
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -66,10 +60,8 @@ def attributes(value: Any) -> dict[str, Any]:
 
 def as_array(value: Any) -> np.ndarray:
     """The numbers in a pickled NumPy or JAX array or scalar."""
-    try:
+    with refusing("it holds something else where an array of numbers belongs"):
         return _from_record(value) if isinstance(value, Record) else np.asarray(value, float)
-    except (TypeError, ValueError, LookupError, AttributeError) as error:
-        raise OrcaidError("it holds something else where an array of numbers belongs") from error
 
 
 def _from_record(record: Record) -> np.ndarray:

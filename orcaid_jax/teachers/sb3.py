@@ -12,17 +12,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.core.files import archive, optional_import
 from orcaid_jax.teachers.mlp import ACTIVATIONS, mlp_teacher
 from orcaid_jax.teachers.pickles import as_array, attributes, unpickle
 from orcaid_jax.teachers.teacher import MAX_BYTES, Teacher
 
 INSTEAD = "export its actor to ONNX, or load it yourself and pass an obs -> action function"
-_ON_POLICY = (
-    ("mlp_extractor.shared_net", "mlp_extractor.policy_net", "action_net"),
-    "tanh",
-)
+_ON_POLICY = ("mlp_extractor.shared_net", "mlp_extractor.policy_net", "action_net"), "tanh"
 _SOFT = ("actor.latent_pi", "actor.mu"), "relu"
 _MASKABLE = "sb3_contrib.common.maskable.policies"
 # By the module of the policy's class: the parts of the actor in order, and its default activation.
@@ -51,15 +48,12 @@ def read(file: Path | IO[bytes]) -> Teacher:
                 "it has no 'data' and 'policy.pth' at its top; give the zip that model.save wrote"
             )
         description, checkpoint = opened.read("data"), opened.read("policy.pth")
-    try:
+    with refusing("its 'data' is damaged ({cause}); save it again"):
         data = json.loads(description)
+        data["policy_kwargs"] = data.get("policy_kwargs") or {}
         _check_supported(data)
         teacher, seen = _teacher(data, _weights(checkpoint)), data["observation_space"]
         entries = attributes(_unpickled(seen))["spaces"] if "Dict" in seen[":type:"] else ()
-    except OrcaidError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise OrcaidError(f"its 'data' is damaged ({error!r}); save it again") from error
     return replace(
         teacher,
         entries=tuple(entries),
@@ -71,7 +65,7 @@ def read(file: Path | IO[bytes]) -> Teacher:
 
 def _check_supported(data: dict[str, Any]) -> None:
     module, seen = data["policy_class"].get("__module__", ""), data["observation_space"]
-    extractor = _options(data).get("features_extractor_class")
+    extractor = data["policy_kwargs"].get("features_extractor_class")
     if "recurrent" in module:
         raise OrcaidError(
             "its policy is recurrent, and rules have no memory; "
@@ -94,7 +88,7 @@ def _check_supported(data: dict[str, Any]) -> None:
 def _teacher(data: dict[str, Any], weights: Weights) -> Teacher:
     if any(re.search(r"(^|\.|^pi_)features_extractor\.", name) for name in weights):
         raise OrcaidError(f"it has a CNN or other feature extractor, not an MLP alone; {INSTEAD}")
-    options, family = _options(data), _FAMILIES[data["policy_class"]["__module__"]]
+    options, family = data["policy_kwargs"], _FAMILIES[data["policy_class"]["__module__"]]
     parts, activation = family
     if chosen := options.get("activation_fn"):
         named = re.fullmatch(r"<class 'torch\.nn\.modules\.\w+\.(\w+)'>", chosen)
@@ -106,9 +100,7 @@ def _teacher(data: dict[str, Any], weights: Weights) -> Teacher:
 
     space = _unpickled(data["action_space"])
     if (kind := type(space).__name__) == "Discrete":
-        return mlp_teacher(
-            layers, activation, "argmax_logits" if family is _ON_POLICY else "argmax_q"
-        )
+        return mlp_teacher(layers, activation, "argmax_q")  # logits are played in the same way
     if kind != "Box":
         raise OrcaidError(f"its actions are {kind}, and only Box and Discrete ones are supported")
     low, high = (as_array(attributes(space)[end]) for end in ("low", "high"))
@@ -137,18 +129,11 @@ def _weights(checkpoint: bytes) -> Weights:
     if zipfile.is_zipfile(io.BytesIO(checkpoint)):
         with archive(io.BytesIO(checkpoint), "policy.pth", MAX_BYTES):
             pass  # it may unpack to far more than the zip around it says
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tensors = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
+    # Without the cause: PyTorch's own message advises running the file's code.
+    damaged = "its policy.pth is damaged, or holds more than weights; download or save it again"
+    with refusing(damaged), warnings.catch_warnings(action="ignore"):
+        tensors = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
         return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}
-    except Exception as error:  # PyTorch's own message advises running the file's code
-        raise OrcaidError(
-            "its policy.pth is damaged, or holds more than weights; download or save it again"
-        ) from error
-
-
-def _options(data: dict[str, Any]) -> dict[str, Any]:
-    return data.get("policy_kwargs") or {}
 
 
 def _unpickled(field: dict[str, Any]) -> Any:

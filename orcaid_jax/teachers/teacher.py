@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from orcaid_jax.core.errors import OrcaidError, OrcaidWarning
+from orcaid_jax.core.errors import OrcaidError, OrcaidWarning, refusing
 from orcaid_jax.core.files import GIB
 from orcaid_jax.core.heads import best_legal
 from orcaid_jax.core.pytree import is_traced, pytree, static
@@ -38,11 +38,9 @@ class Normaliser(NamedTuple):
     def of(cls, mean: Any, std: Any, clip: Any = np.inf) -> "Normaliser":
         """Checked as float32, in which a tiny deviation is 0 and a huge mean is infinite."""
         xp = _library_of((mean, std))
-        try:
-            with np.errstate(over="ignore"):
-                mean, std, clip = (xp.asarray(part, np.float32) for part in (mean, std, clip))
-        except (TypeError, ValueError) as error:
-            raise OrcaidError("the normaliser's mean and std must be arrays of numbers") from error
+        fault = "the normaliser's mean and std must be arrays of numbers ({cause})"
+        with refusing(fault), np.errstate(over="ignore"):
+            mean, std, clip = (xp.asarray(part, np.float32) for part in (mean, std, clip))
         if mean.shape != std.shape or not mean.size or clip.size not in (1, mean.size):
             raise OrcaidError(
                 f"the normaliser's mean has shape {mean.shape} and its std {std.shape}; each needs "
