@@ -112,12 +112,13 @@ def test_a_file_with_a_colon_stays_a_file(file, write, tmp_path):
 
 
 @pytest.mark.parametrize("xp", ["numpy", "jax.numpy"])
-def test_an_edit_that_no_episode_shows_still_changes_the_checkpoint(xp, write, env):
+@pytest.mark.parametrize("loader", ["", "ox.teachers.load"])
+def test_an_edit_that_no_episode_shows_still_changes_the_checkpoint(xp, loader, write, env):
     def name(rare):
         write(
             f"import {xp} as xp\nf = lambda obs: xp.where(obs[2] > 99, {rare}, obs[0])", "mine_too"
         )
-        write("from mine_too import f\nact = lambda obs: f(obs)")
+        write(f"import orcaid_jax as ox\nfrom mine_too import f\nact = {loader}(lambda x: f(x))")
         return run_name(env, [wrap(env, ox.teachers.load("mine:act"))[1]], ())
 
     assert name(1) == name(1) != name(2)
@@ -184,6 +185,7 @@ def test_a_normaliser_leaves_the_mask_alone():
         ({"normalizer": ([np.nan, 0, 0], STD)}, "feature 0 has mean nan"),
         ({"normalizer": (MEAN, None)}, "each needs one number"),
         ({"normalizer": ("mean", "std")}, "arrays of numbers"),
+        ({"normalizer": (MEAN, [[1], [1, 2]])}, "arrays of numbers.*inhomogeneous"),
         ({"normalizer": (0, 0, 0)}, "the pair"),
         ({"normalizer": {"mean": MEAN, "std": STD}}, "the pair"),
         ({"normalizer": "var.npz"}, r"var\.npz: it has the arrays \['mean', 'var'\]"),
@@ -211,6 +213,12 @@ def test_only_an_argument_that_is_named_for_the_legal_actions_gets_them():
     for function in lambda obs, illegal: 0, lambda obs, monkey: 0:
         with pytest.raises(ox.OrcaidError, match="needs the argument"):
             wrap(doors(), function)
+
+
+@pytest.mark.parametrize("name", ["legals", "act_mask", "actionMask", "avail_acts", "is_legal"])
+def test_the_legal_actions_go_by_their_usual_names(name):
+    function = eval(f"lambda obs, {name}: {name}.argmax()")
+    assert wrap(doors(), function)[1].values(np.float32([1, 0, 0, 1, 1])).argmax() == 1
 
 
 def test_a_decorator_may_supply_arguments(env):

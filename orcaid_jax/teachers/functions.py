@@ -14,13 +14,14 @@ from typing import Any
 import jax
 from jax.tree_util import Partial
 
-from orcaid_jax.core.errors import OrcaidError, cause_of
+from orcaid_jax.core.errors import OrcaidError, cause_of, refusing
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.teachers.side_effects import own_files
 
 # The whole name of a second argument that is filled in. brax's inference functions take the key.
 _KEYS = "key_sample", "key", "rng", "rng_key"
-_MASK = r"((is|valid|actions?)_)*(legal|masks?|avail(able)?)(_(actions?|moves|masks?|flags))*"
+_BESIDE = "(is|valid|act(ion)?s?|moves?|masks?|flags?)"
+_MASK = f"(?i)({_BESIDE}_?)*(legals?|masks?|avail(able|ability)?)(_?{_BESIDE})*"
 _FILE_SUFFIXES = ".zip", ".npz", ".onnx", ".pkl", ".pt", ".pth"
 _NAMING = "policy:act is the function act in policy.py, in the current folder or on Python's path"
 
@@ -33,7 +34,6 @@ class Function:
     key_name: str | None = static()
     mask_name: str | None = static()
     seed: int = static(default=0)
-    source_digest: bytes = static(default=b"")  # of its files, if it was given by name
 
     def __call__(self, obs: Any, legal: Any = None) -> Any:
         if self.key_name:
@@ -45,7 +45,7 @@ class Function:
         return result.detach() if hasattr(result, "detach") else result
 
 
-def of(function: Callable[..., Any], source_digest: bytes = b"") -> Function:
+def of(function: Callable[..., Any]) -> Function:
     """Refuse what cannot be called on an observation, such as the factory of a policy."""
     name = getattr(function, "__name__", type(function).__name__)
     # A decorator may fill arguments in, so only the outer signature says what a call needs.
@@ -65,7 +65,7 @@ def of(function: Callable[..., Any], source_digest: bytes = b"") -> Function:
             "others, as with functools.partial"
         )
     function = Partial(function) if inspect.isfunction(function) else function  # a pytree
-    return Function(function, key, mask, source_digest=source_digest)
+    return Function(function, key, mask)
 
 
 def is_name(source: Any) -> bool:
@@ -90,10 +90,8 @@ def imported(name: str) -> tuple[Any, bytes]:
             "what is not part of the teacher under `if __name__ == '__main__'`"
         ) from error
     file = getattr(module, "__file__", None)
-    try:
+    with refusing(f"there is no {attribute} in {file or module_name} ({{cause}}); {_NAMING}"):
         found = operator.attrgetter(attribute)(module)
-    except AttributeError as error:
-        raise OrcaidError(f"there is no {attribute} in {file or module_name}; {_NAMING}") from error
     files = [Path(each) for each in sorted({file or "", *own_files(found)})]
     code = b"".join(each.read_bytes() for each in files if each.is_file())
     return found, hashlib.sha256(attribute.encode() + code).digest()

@@ -1,8 +1,10 @@
 """From a name, a file, a function or a live Stable-Baselines3 model to a `Teacher`."""
 
+import inspect
 import io
 import os
 import pickle
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.core.files import check_size, reading
 from orcaid_jax.core.model import Policy
 from orcaid_jax.core.spec import Bounds
-from orcaid_jax.teachers import brax_agent, functions, normalisers, npz, onnx_model, sb3
+from orcaid_jax.teachers import brax_agent, functions, mlp, normalisers, onnx_model, sb3
 from orcaid_jax.teachers.teacher import MAX_BYTES, Teacher
 
 # Each bundled teacher, with the environment that it was trained on.
@@ -26,6 +28,12 @@ BUNDLED = {
     "smax-2s_vs_1sc": "smax:2s_vs_1sc",
 }
 _SQUASHES = "tanh", "none"
+_READERS: dict[str, Any] = {".npz": mlp.read_npz, ".onnx": onnx_model.read, ".zip": sb3.read}
+# Of the options that only some readers take.
+_MISPLACED = {
+    "activation": "only a brax pickle or checkpoint takes an activation; leave out --activation",
+    "output": "only an ONNX file has outputs to choose from; leave out --onnx-output",
+}
 
 
 def load(
@@ -63,12 +71,15 @@ def load(
         >>> teacher([5.0, 4.0]).tolist()
         [1.5]
     """
+    options = {"activation": activation, "output": output}
     if (path := _located(source)) is not None:
-        teacher = _from_path(path, activation, output)
+        with reading("teacher", path):
+            teacher = _read(_reader(path), path, options)
+    elif isinstance(source, str):
+        source, digest = functions.imported(source)
+        teacher = replace(_read(_from_object, source, options), source_digest=digest)
     else:
-        _check_options("object", activation, output)
-        source, digest = functions.imported(source) if isinstance(source, str) else (source, b"")
-        teacher = _from_object(source, digest)
+        teacher = _read(_from_object, source, options)
     if is_sb3_model(source) and normalizer is None:
         normalizer = source.get_vec_normalize_env()
     if normalizer is not None:
@@ -87,13 +98,11 @@ def as_teacher(agent: Any) -> Any:
 
 
 def is_sb3_model(source: Any) -> bool:
-    return any(
-        ancestor.__module__ == "stable_baselines3.common.base_class"
-        for ancestor in type(source).__mro__
-    )
+    modules = (ancestor.__module__ for ancestor in type(source).__mro__)
+    return "stable_baselines3.common.base_class" in modules
 
 
-def _from_object(source: Any, digest: bytes) -> Teacher:
+def _from_object(source: Any) -> Teacher:
     if isinstance(source, Teacher):
         return source
     if is_sb3_model(source):
@@ -105,8 +114,7 @@ def _from_object(source: Any, digest: bytes) -> Teacher:
             f"the teacher is of type {type(source).__name__}, which cannot be called; give a "
             "function from an observation to an action, a Stable-Baselines3 model or a file"
         )
-    network = functions.of(source, digest)
-    return Teacher(network, None, discrete=None, raw_actions=True)
+    return Teacher(functions.of(source), None, discrete=None, raw_actions=True)
 
 
 def _located(source: Any) -> Path | None:
@@ -129,40 +137,24 @@ def _located(source: Any) -> Path | None:
     )
 
 
-def _check_options(kind: str, activation: str | None, output: str | None) -> None:
-    if activation is not None and kind not in ("pickle", "folder"):
-        raise OrcaidError(
-            "only a brax pickle or checkpoint takes an activation; leave out --activation "
-            "(activation= in Python)"
-        )
-    if output is not None and kind != ".onnx":
-        raise OrcaidError(
-            "only an ONNX file has outputs to choose from; leave out --onnx-output "
-            "(output= in Python)"
-        )
+def _read(reader: Callable[..., Teacher], source: Any, options: dict[str, Any]) -> Teacher:
+    taken = inspect.signature(reader).parameters
+    for name, value in options.items():
+        if value is not None and name not in taken:
+            raise OrcaidError(f"{_MISPLACED[name]} ({name}= in Python)")
+    return reader(source, **{name: options[name] for name in options if name in taken})
 
 
-def _from_path(path: Path, activation: str | None, output: str | None) -> Teacher:
-    with reading("teacher", path):
-        kind = "folder" if path.is_dir() else _kind(path)
-        _check_options(kind, activation, output)
-        return {
-            "folder": lambda: brax_agent.read_checkpoint(path, activation),
-            "pickle": lambda: brax_agent.read_pickle(path, activation),
-            ".npz": lambda: npz.read(path),
-            ".onnx": lambda: onnx_model.read(path, output),
-            ".zip": lambda: sb3.read(path),
-        }[kind]()
-
-
-def _kind(path: Path) -> str:
+def _reader(path: Path) -> Callable[..., Teacher]:
+    if path.is_dir():
+        return brax_agent.read_checkpoint
     check_size(path.stat().st_size, MAX_BYTES)
     with path.open("rb") as file:
         start = file.read(32)
     if start.startswith(b"version https://git-lfs"):
         raise OrcaidError("it is a Git LFS pointer; fetch the file itself with `git lfs pull`")
-    if (suffix := path.suffix.lower()) in (".npz", ".onnx", ".zip"):
-        return suffix
+    if (suffix := path.suffix.lower()) in _READERS:
+        return _READERS[suffix]
     if suffix == ".py":
         raise OrcaidError(f"name the function in it, as in {path.stem}:act")
     if suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".cleanrl_model"):
@@ -171,9 +163,9 @@ def _kind(path: Path) -> str:
             + sb3.INSTEAD
         )
     if start.startswith(b"PK"):  # Stable-Baselines3 adds no suffix to a name like ppo_lr0.001
-        return ".zip"
+        return sb3.read
     if start.startswith(pickle.PROTO):  # brax's examples save without a suffix
-        return "pickle"
+        return brax_agent.read_pickle
     raise OrcaidError(
         "it is not a Stable-Baselines3 .zip, an .onnx or .npz file, or a brax checkpoint; "
         + sb3.INSTEAD

@@ -1,7 +1,10 @@
-"""A feed-forward actor."""
+"""A feed-forward actor, and the .npz format of docs/teachers.md that holds one."""
 
 import functools
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,35 +13,19 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.files import npz_arrays
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.kernels.moments import matmul
-from orcaid_jax.teachers.teacher import Teacher
+from orcaid_jax.teachers.teacher import MAX_BYTES, Normaliser, Teacher
 
+_IN_JAX = (
+    *("relu", "tanh", "celu", "elu", "hard_swish", "hard_tanh", "identity", "leaky_relu"),
+    *("mish", "relu6", "selu", "sigmoid", "silu", "softplus", "soft_sign"),
+)
 # By PyTorch's names in lower case, and with its default parameters.
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
-    "tanh": jnp.tanh,
-    "celu": jax.nn.celu,
-    "elu": jax.nn.elu,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "hardswish": jax.nn.hard_swish,
-    "hardtanh": jax.nn.hard_tanh,
-    "identity": jax.nn.identity,
-    "leakyrelu": jax.nn.leaky_relu,
-    "mish": jax.nn.mish,
-    "relu6": jax.nn.relu6,
-    "selu": jax.nn.selu,
-    "sigmoid": jax.nn.sigmoid,
-    "silu": jax.nn.silu,
-    "softplus": jax.nn.softplus,
-    "softsign": jax.nn.soft_sign,
-}
-OUTPUTS: dict[str, Callable[[Array, Array, Array], Array]] = {
-    "tanh": lambda x, low, high: low + (jnp.tanh(x) + 1) * (high - low) / 2,
-    "clip": jnp.clip,
-    "argmax_q": lambda x, low, high: x,  # the `Teacher` chooses, since a mask may come first
-    "argmax_logits": lambda x, low, high: x,
-}
+ACTIVATIONS = {name.replace("_", ""): getattr(jax.nn, name) for name in _IN_JAX}
+ACTIVATIONS["gelu"] = functools.partial(jax.nn.gelu, approximate=False)
+OUTPUTS = "tanh", "clip", "argmax_q", "argmax_logits"
 
 
 @pytree
@@ -55,7 +42,11 @@ class Mlp:
         for depth, (weights, bias) in enumerate(self.layers):
             x = ACTIVATIONS[self.activation](x) if depth else x
             x = matmul(x, weights) + bias
-        return OUTPUTS[self.output](x.clip(-self.limit, self.limit), self.low, self.high)
+        x = x.clip(-self.limit, self.limit)
+        if self.output == "tanh":
+            return self.low + (jnp.tanh(x) + 1) * (self.high - self.low) / 2
+        # The `Teacher` takes an argmax, since a mask may come first.
+        return x.clip(self.low, self.high) if self.output == "clip" else x
 
 
 def mlp_teacher(
@@ -71,11 +62,8 @@ def mlp_teacher(
             raise OrcaidError(f"its {kind} is {name!r}, not one of {', '.join(known)}")
     width = None
     for i, (weights, bias) in enumerate(layers):
-        if (
-            weights.ndim != 2
-            or width not in (None, len(weights))
-            or bias.shape != weights.shape[1:]
-        ):
+        fits = weights.ndim == 2 and width in (None, len(weights))
+        if not fits or bias.shape != weights.shape[1:]:
             raise OrcaidError(
                 f"layer {i} has weights of shape {weights.shape} and a bias of shape {bias.shape}"
                 + f", after a layer with {width} outputs" * (width is not None)
@@ -89,8 +77,28 @@ def mlp_teacher(
     if not (low <= high).all() or (output == "tanh" and not np.isfinite(high - low).all()):
         raise OrcaidError(f"its actions cannot lie between {low} and {high}")
     arrays = jax.tree.map(jnp.float32, (tuple(layers), limit, low, high))
-    return Teacher(
-        Mlp(*arrays, activation=activation, output=output),  # type: ignore[misc]
-        len(layers[0][0]),
-        discrete=output.startswith("argmax"),
-    )
+    network = Mlp(*arrays, activation=activation, output=output)  # type: ignore[misc]
+    return Teacher(network, len(layers[0][0]), discrete=output.startswith("argmax"))
+
+
+def read_npz(path: Path) -> Teacher:
+    with npz_arrays(path, MAX_BYTES) as arrays:
+        entry = functools.partial(_entry, arrays)
+        depth = max(1, sum(bool(re.fullmatch(r"w\d+", name)) for name in arrays))
+        layers = [(entry(f"w{i}"), entry(f"b{i}")) for i in range(depth)]
+        output, activation = (str(entry(name, text=True)) for name in ("output", "activation"))
+        bounds = (-1, 1) if output.startswith("argmax") else (entry("low"), entry("high"))
+        mean, std, clip = map(entry, ("obs_mean", "obs_std", "obs_clip"))
+    teacher = mlp_teacher(layers, activation, output, bounds)
+    for name, array, shape in ("obs_mean", mean, (teacher.width,)), ("obs_clip", clip, ()):
+        if array.shape != shape:
+            raise OrcaidError(f"{name} has shape {array.shape}, where {shape} is needed")
+    return replace(teacher, normaliser=Normaliser.of(mean, std, clip), raw_actions=True)
+
+
+def _entry(arrays: Mapping[str, np.ndarray], name: str, text: bool = False) -> np.ndarray:
+    if name not in arrays:
+        raise OrcaidError(f"it has no array {name!r}, so it is not in the .npz teacher format")
+    if (array := arrays[name]).dtype.kind not in "fiu" and not text:
+        raise OrcaidError(f"{name} holds {array.dtype}, not numbers")
+    return array

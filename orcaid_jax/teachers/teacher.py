@@ -82,6 +82,7 @@ class Teacher:
     maybe_mean: bool = static(default=False)  # its player may have squashed or rescaled its output
     squash: bool = static(default=False)  # with tanh, before any rescaling
     masked: bool | None = static(default=True)  # it was held to a task's mask. None if unknown
+    source_digest: bytes = static(default=b"")  # of the user's files, if it was given by name
 
     def __call__(
         self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None

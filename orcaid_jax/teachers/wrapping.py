@@ -74,19 +74,19 @@ def _teacher_actor(
     held, obeys = held_to_mask(spec), not ignores_mask(teacher, spec)
     warn_if_unscaled(teacher, spec)
     warn_if_held_to_mask(teacher, held if obeys else spec, role)
-    if not isinstance(teacher.network, Function):
+    if isinstance(teacher.network, Function):
+        function = _on_rows(teacher, _function_view(teacher, rows, held, layout, role), held)
+        if spec.mask_ignored and obeys:
+            function = functools.partial(legal_scores, function, held)
+        actor = pure_policy(function, rows, spec, role)
+    else:
         spec = held if obeys else spec
         actor = as_policy(_on_rows(teacher, _file_view(teacher, spec, layout), spec), spec, role)
-        if isinstance(actor, HostPolicy) and (runtime := getattr(teacher.network, "runtime", "")):
-            return replace(actor, reason=f"the {role} runs in {runtime}")
+    if not isinstance(actor, HostPolicy):
         return actor
-    function = _on_rows(teacher, _function_view(teacher, rows, held, layout, role), held)
-    if spec.mask_ignored and obeys:
-        function = functools.partial(legal_scores, function, held)
-    actor = pure_policy(function, rows, spec, role)
-    if isinstance(actor, HostPolicy):
-        return replace(actor, fingerprint=teacher.network.source_digest)
-    return actor
+    runtime = getattr(teacher.network, "runtime", None)
+    reason = f"the {role} runs in {runtime}" if runtime else actor.reason
+    return replace(actor, reason=reason, fingerprint=teacher.source_digest)
 
 
 def _on_rows(teacher: Teacher, view: View, spec: Spec) -> PolicyFn:
