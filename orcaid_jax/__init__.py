@@ -3,6 +3,7 @@
 from orcaid_jax import envs, kernels, teachers, verify
 from orcaid_jax.checks.methods import check_method
 from orcaid_jax.checks.students import check_student
+from orcaid_jax.core.atomic import check_writable
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import Interrupted, OrcaidError, OrcaidWarning, Status
 from orcaid_jax.core.method import Method, Plan, RoundInfo
@@ -16,7 +17,7 @@ from orcaid_jax.evaluation.episodes import evaluate
 from orcaid_jax.evaluation.report import Report
 from orcaid_jax.explain.explorer import Page, explore
 from orcaid_jax.explain.judging.judge import Judgement, judge
-from orcaid_jax.explain.plot import plot
+from orcaid_jax.explain.plot import plot, plot_format
 from orcaid_jax.explain.server import serve
 from orcaid_jax.exporters.export import export
 from orcaid_jax.improvement.finetune import Tuned, finetune
@@ -74,6 +75,7 @@ __all__ = [
     "Viper",
     "check_method",
     "check_student",
+    "check_writable",
     "default_recipe",
     "distill",
     "distiller",
@@ -89,6 +91,7 @@ __all__ = [
     "load",
     "paper_recipe",
     "plot",
+    "plot_format",
     "pytree",
     "save",
     "serve",

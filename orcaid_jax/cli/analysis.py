@@ -1,10 +1,9 @@
 """The commands that analyse saved rules: explore, verify, improve and judge."""
 
 import json
-import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ import numpy as np
 import orcaid_jax as ox
 from orcaid_jax.cli import files, inputs
 from orcaid_jax.cli.progress import progress_bar
+from orcaid_jax.verify import quoted
 
-# Exit statuses, apart from 1 and 2 for mistakes.
-_EXITS = {"proved": 0, "violated": 3, "unknown": 4}
+# Exit statuses, the gravest first. 1 and 2 are for mistakes.
+_EXITS = {"violated": 3, "unknown": 4, "proved": 0}
 
 
 def explore(options: Namespace) -> None:
@@ -44,92 +44,76 @@ def verify(options: Namespace) -> int:
     rules = ox.simplify(ox.load(options.rules))
     if options.state is None and (options.tolerance is not None or options.scale):
         raise ox.OrcaidError("--tolerance and --scale need a --state")
-    region: dict[str, Any] = {"low": options.low, "high": options.high, "given": options.given}
+    region = inputs.given(options, "low", "high", "given")
     question = region | {"timeout": options.timeout}
     findings: dict[str, ox.verify.Audit | ox.verify.Verdict] = {
         claim: ox.verify.check(rules, claim, **question) for claim in options.require
     }
     findings["all inputs"] = audit = ox.verify.audit(rules, timeout=options.timeout)
     statuses = {finding.status for finding in findings.values()}
-
-    # A gap has no action, and the audit has already shown it.
-    covered = not audit.gaps
-    measures: dict[str, Callable[[], Iterator[str]]] = {}
-    if covered and not options.require:
-        measures["region"] = lambda: iter([str(ox.verify.covered_region(rules, **region))])
-        measures["actions"] = lambda: _actions(rules, question)
+    # The measures are generators, so that one which gives up loses no other.
+    parts: dict[str, Iterable[Any]] = {title: [finding] for title, finding in findings.items()}
+    if not (audit.gaps or options.require):  # a gap has no action, and the audit has shown it
+        parts |= {"region": _region(rules, region), "actions": _actions(rules, question)}
         if not rules.spec.discrete:
-            measures["largest jump"] = lambda: _jumps(rules, question)
+            parts["largest jump"] = _jumps(rules, question)
     if options.state is not None:
-        measures["radius"] = lambda: _radius(rules, options)
-    lines = {title: str(finding) for title, finding in findings.items()}
-    for title, measure in measures.items():
+        parts["radius"] = _radius(rules, options)
+    lines = []
+    for title, part in parts.items():
         try:
-            lines[title] = "\n".join(measure())
+            text = "\n".join(map(str, part))
         except ox.verify.Unknown as error:
-            lines[title] = f"unknown: {error}"
+            text = f"unknown: {error}"
             statuses.add("unknown")
-    for title, text in lines.items():
-        print(f"{title:<16} ", text.replace("\n", "\n" + " " * 18))
-    return _EXITS[
-        next(status for status in ("violated", "unknown", "proved") if status in statuses)
-    ]
+        lines.append(f"{title:<16}  " + text.replace("\n", "\n" + " " * 18))
+    print(*lines, sep="\n")
+    return next(code for status, code in _EXITS.items() if status in statuses)
+
+
+def _region(rules: ox.RuleSet, region: dict[str, Any]) -> Iterator[ox.verify.Coverage]:
+    yield ox.verify.covered_region(rules, **region)
 
 
 def _actions(rules: ox.RuleSet, region: dict[str, Any]) -> Iterator[str]:
     if rules.spec.discrete:
-        yield ", ".join(map(_name, ox.verify.possible_actions(rules, **region)))
+        yield ", ".join(map(quoted, ox.verify.possible_actions(rules, **region)))
         return
     ranges = zip(rules.spec.action_names, *ox.verify.action_range(rules, **region), strict=True)
-    yield from (f"{_number(low)} <= {_name(name)} <= {_number(high)}" for name, low, high in ranges)
+    yield from (f"{_short(low)} <= {quoted(name)} <= {_short(high)}" for name, low, high in ranges)
 
 
 def _jumps(rules: ox.RuleSet, region: dict[str, Any]) -> Iterator[str]:
     for name, (size, pair, _) in ox.verify.largest_jumps(rules, **region).items():
-        yield f"{_name(name)}: {size:.6g}" + (
-            f", between rules {pair[0]} and {pair[1]}" if pair else ""
-        )
+        between = f", between rules {pair[0]} and {pair[1]}" if pair else ""
+        yield f"{quoted(name)}: {size:.6g}{between}"
 
 
 def _radius(rules: ox.RuleSet, options: Namespace) -> Iterator[str]:
-    settings = {"tolerance": options.tolerance, "scale": options.scale or 1.0}
-    radius, state = ox.verify.radius(rules, options.state, timeout=options.timeout, **settings)
+    settings = inputs.given(options, "tolerance", "scale", "timeout")
+    radius, state = ox.verify.radius(rules, options.state, **settings)
     short = f"{radius:.6g}"
     yield short + f" (at least {radius:.12g})" * (float(short) > radius * (1 + 1e-11))
     if state is not None:
         pairs = zip(rules.spec.feature_names, state, strict=True)
-        yield "it can change at " + ", ".join(f"{_name(n)} = {_number(x)}" for n, x in pairs)
+        yield "it can change at " + ", ".join(f"{quoted(n)} = {_short(x)}" for n, x in pairs)
 
 
-def _name(name: str) -> str:
-    """As --given and --require read it."""
-    plain = re.fullmatch(r"[A-Z_]\w*(\[\d+\]|\.[A-Z_]\w*)*", name, re.ASCII | re.IGNORECASE)
-    return name if plain else json.dumps(name, ensure_ascii=False)
-
-
-def _number(value: Any) -> str:
-    """With the fewest digits that read back as the same float32."""
-    return str(float(str(np.float32(value))) + 0.0).removesuffix(".0")
+def _short(value: Any) -> str:
+    return str(np.float32(value) + 0).removesuffix(".0")  # adding 0 drops the sign of -0
 
 
 def improve(options: Namespace) -> None:
     """Find the teacher's weak spots, by letting mirror images of its rules override it."""
     rules, (env, teacher) = ox.load(options.rules), inputs.task_and_teacher(options)
+    key, search = jax.random.key(options.seed), inputs.given(options, "candidates", "episodes")
+    mirrors = inputs.given(options, "head", "actions") | {
+        "which": options.which or options.most_rules,
+        "axes": options.axes or options.most_axes,
+        "centre": dict(options.centre),
+    }
     with progress_bar("playing", "candidate") as progress:
-        found = ox.improve(
-            jax.random.key(options.seed),
-            env,
-            rules,
-            teacher,
-            which=options.which or options.most_rules,
-            axes=options.axes or options.most_axes,
-            head=options.head,
-            actions=options.actions,
-            centre=dict(options.centre),
-            candidates=options.candidates,
-            episodes=options.episodes,
-            progress=progress,
-        )
+        found = ox.improve(key, env, rules, teacher, progress=progress, **mirrors, **search)
     print(found, flush=True)
     if options.out is not None and found.policy is not None:
         ox.save(found.policy, options.out)
@@ -143,15 +127,8 @@ def judge(options: Namespace) -> None:
         files.read_text(path) if Path(path).suffix.lower() == ".txt" else ox.load(path)
         for path in (options.first, options.second)
     )
+    task, settings = files.read_text(options.task), inputs.given(options, "endpoint", "repeats")
+    settings |= {"task": task, "models": options.model, "answers": options.out}
     with progress_bar("judging", "answer", starting="judging") as progress:
-        judgement = ox.judge(
-            first,
-            second,
-            task=files.read_text(options.task),
-            endpoint=options.endpoint,
-            models=options.model,
-            answers=options.out,
-            repeats=options.repeats,
-            progress=progress,
-        )
+        judgement = ox.judge(first, second, progress=progress, **settings)
     print(json.dumps(judgement.as_dict(), indent=2) if options.json else judgement)

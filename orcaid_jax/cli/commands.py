@@ -17,13 +17,7 @@ Saved = Any  # what ox.save takes and ox.load returns: rules, a kNN or an SVM
 
 _WITHOUT_RULES = ox.Knn, ox.Svm
 STUDENTS = {"oblique": ox.ObliqueTree, "axis": ox.AxisTree, "knn": ox.Knn, "svm": ox.Svm}
-METHODS = {
-    "orcaid": ox.Orcaid,
-    "paper": ox.Paper,
-    "dagger": ox.Dagger,
-    "viper": ox.Viper,
-    "fipe": ox.Fipe,
-}
+METHODS = {m.__name__.lower(): m for m in (ox.Orcaid, ox.Paper, ox.Dagger, ox.Viper, ox.Fipe)}
 
 
 def demo(options: Namespace) -> None:
@@ -42,7 +36,7 @@ def distill(options: Namespace) -> None:
     tree, method = (ox.paper_recipe if options.method == "paper" else ox.default_recipe)(played)
     if options.method not in (None, "paper"):
         method = METHODS[options.method]()
-    student = chosen_student(tree, options)
+    student = _student(tree, options)
     run, rules, report = _distill(options, env, teacher, student, method)
     if isinstance(method, ox.Orcaid) and options.max_size is None:
         print(f"{'chosen as':<18}{advice.why_chosen(run)}", flush=True)
@@ -64,16 +58,14 @@ def _distill(
             )
     except ox.Interrupted as stop:
         out = options.out and files.unused(Path(options.out))
-        publish(readable(stop.run.policy, student), out)
+        publish(_readable(stop.run.policy, student), out)
         if out:
-            print(
-                f"The best rules so far are in {out}. The same command goes on from here.",
-                file=sys.stderr,
-            )
+            news = f"The best rules so far are in {out}. The same command goes on from here."
+            print(news, file=sys.stderr)
         raise
     if temporary and run.status:  # it could only fail again
         files.discard(folder)
-    publish(rules := readable(run.policy, student), options.out)
+    publish(rules := _readable(run.policy, student), options.out)
     if temporary:
         files.discard(folder)
     report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
@@ -81,21 +73,24 @@ def _distill(
     return run, rules, report
 
 
+def fit(options: Namespace) -> None:
+    """Fit rules to a log, with no teacher or simulator, and report the error on held-out rows."""
+    key, student = jax.random.key(options.seed), _student(ox.ObliqueTree(), options)
+    columns = inputs.given(options, "feature_names", "action_names", "exclude", "include")
+    actions = inputs.given(options, "action_bounds", "discrete")
+    print("fitting; the first time for each shape of log also compiles", file=sys.stderr)
+    model = ox.fit(key, options.log, options.actions, student, **columns, **actions)
+    publish(_readable(model, student), options.out)
+    print(model.report, flush=True)
+
+
 def finetune(options: Namespace) -> None:
     """Raise the return of saved rules by evolution. They then explain the teacher less well."""
     rules, (env, teacher) = ox.load(options.rules), inputs.task_and_teacher(options)
+    settings = inputs.given(options, "max_error_rise", "generations", "population", "episodes")
     with progress_bar("fine-tuning", "generation") as progress:
-        tuned = ox.finetune(
-            jax.random.key(options.seed),
-            env,
-            rules,
-            teacher,
-            max_error_rise=options.max_error_rise,
-            generations=options.generations,
-            population=options.population,
-            episodes=options.episodes,
-            progress=progress,
-        )
+        key = jax.random.key(options.seed)
+        tuned = ox.finetune(key, env, rules, teacher, progress=progress, **settings)
     publish(tuned.rules, options.out)
     print(f"\n{tuned}", flush=True)
     if tuned.rules is rules:
@@ -128,16 +123,15 @@ def export(options: Namespace) -> None:
     ox.export(ox.load(options.rules), options.out)
 
 
-def chosen_student(oblique: ox.ObliqueTree, options: Namespace) -> ox.Student:
+def _student(oblique: ox.ObliqueTree, options: Namespace) -> ox.Student:
     student = oblique if options.student in (None, "oblique") else STUDENTS[options.student]()
-    limits = {name: getattr(options, name) for name in ("max_size", "max_depth")}
-    limits = {name: limit for name, limit in limits.items() if limit is not None}
+    limits = inputs.given(options, "max_size", "max_depth")
     if limits and isinstance(student, _WITHOUT_RULES):
         raise ox.OrcaidError(f"--max-size and --max-depth are for trees, not for {options.student}")
     return dataclasses.replace(student, **limits)
 
 
-def readable(model: ox.Model, student: ox.Student) -> Saved:
+def _readable(model: ox.Model, student: ox.Student) -> Saved:
     """A tree's rules, or another model as it is. `simplify` names a failure of either."""
     return model if isinstance(student, _WITHOUT_RULES) and not model.status else ox.simplify(model)
 
@@ -151,7 +145,7 @@ def publish(rules: Saved, out: str | None) -> None:
 
 
 def _size(rules: Saved) -> str:
-    count = (
-        f" in {len(rules)} rule{'s' * (len(rules) != 1)}" if isinstance(rules, ox.RuleSet) else ""
-    )
-    return f"{'size':<18}{rules.size}{count}"
+    size = f"{'size':<18}{rules.size}"
+    if isinstance(rules, ox.RuleSet):
+        size += f" in {len(rules)} rule{'s' * (len(rules) != 1)}"
+    return size

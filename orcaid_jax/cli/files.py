@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import os
 import shutil
 from argparse import Namespace
 from pathlib import Path
@@ -23,20 +22,13 @@ def check_outputs(options: Namespace) -> None:
     modules = (given[name].partition(":")[0] for name in ("teacher", "env") if name in given)
     files += [module.replace(".", "/") + ".py" for module in modules]
     for out in (given[name] for name in ("out", "plot") if name in given):
-        target = Path(out).resolve()
-        if not target.parent.is_dir():
-            raise ox.OrcaidError(f"cannot write {out}: there is no folder {target.parent}")
-        replaceable = not target.exists() or (target.is_file() and os.access(target, os.W_OK))
-        if not (replaceable and os.access(target.parent, os.W_OK)):
-            raise ox.OrcaidError(f"cannot write {out}: it is no file, or permission is denied")
+        target = ox.check_writable(out)
         for other in files:
             if Path(other).resolve() == target:
                 raise ox.OrcaidError(f"writing {out} would destroy {other}; choose another file")
         files.append(out)
-    if "plot" in given and Path(given["plot"]).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ox.OrcaidError(
-            f"cannot plot to {options.plot}: the suffix must be .png, .svg or .pdf"
-        )
+    if "plot" in given:
+        ox.plot_format(options.plot)
 
 
 def read_text(path: str) -> str:
@@ -45,9 +37,7 @@ def read_text(path: str) -> str:
     try:
         return Path(path).read_text("utf-8-sig")
     except UnicodeError as error:
-        raise ox.OrcaidError(
-            f"cannot load {path}: it is not UTF-8 text; save it as that"
-        ) from error
+        raise ox.OrcaidError(f"cannot load {path}: it is not UTF-8 text; save it so") from error
 
 
 def unused(path: Path) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 import orcaid_jax as ox
-from orcaid_jax.cli import arguments, files, inputs
+from orcaid_jax.cli import arguments, files
 from orcaid_jax.cli.cache import compilation_cache
 
 
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = arguments.parser().parse_args(argv)
     try:
         files.check_outputs(options)
-        inputs.check_teacher_options(options)
+        arguments.check_teacher_options(options)
         with _warnings_as_lines(), _host_reason_as_line(), compilation_cache():
             status = options.command(options)
         sys.stdout.flush()

@@ -10,7 +10,12 @@ from orcaid_jax.core.files import PathLike
 
 
 def check_writable(path: PathLike) -> Path:
-    """The file that `path` names. Call this before long work whose result goes there."""
+    """The file that `path` names, or an error if it cannot be written. Call it before long work.
+
+    Example:
+        >>> ox.check_writable("rules.json").name
+        'rules.json'
+    """
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise OrcaidError(f"cannot write {path}: it is a folder or a device, not a file")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from orcaid_jax.core.atomic import check_writable, write_bytes
+from orcaid_jax.core.atomic import write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.run import Run
@@ -61,8 +61,12 @@ def plot(run: Run, path: PathLike | None = None, *, over: str | None = None) -> 
 
 
 def plot_format(path: PathLike) -> str:
-    """The format that the suffix names. Raises if the plot could not be written there."""
-    check_writable(path)
+    """The format that `plot` would write to `path`, or an error if it has none for that suffix.
+
+    Example:
+        >>> ox.plot_format("curve.SVG")
+        'svg'
+    """
     suffix = Path(path).suffix.lower().removeprefix(".")
     if suffix not in _FORMATS:
         raise OrcaidError(f"cannot plot to {path}: the suffix must be .png, .svg or .pdf")

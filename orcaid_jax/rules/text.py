@@ -122,7 +122,12 @@ def title(rule: int, share: float) -> str:
 
 
 def quoted(name: str) -> str:
-    """Unless it is one word or a path like arm.angle[0], so that no name can pass for a formula."""
+    """A name as rules and statements spell it: in quotes, unless it is a word or a path.
+
+    Example:
+        >>> print(ox.verify.quoted("arm.angle[0]"), ox.verify.quoted("a + b"))
+        arm.angle[0] "a + b"
+    """
     steps = re.sub(r"\[\d+\]", "", name).split(".")
     plain = all(step.isidentifier() for step in steps) and not name.startswith("[")
     plain = plain and unicodedata.is_normalized("NFKC", name)  # or a parser would read another

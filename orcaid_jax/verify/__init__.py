@@ -1,5 +1,6 @@
 """Proofs about rules, by linear programs."""
 
+from orcaid_jax.rules.text import quoted
 from orcaid_jax.verify.audit import Audit, Overlap, audit
 from orcaid_jax.verify.claims import Verdict, check
 from orcaid_jax.verify.coverage import Coverage
@@ -25,5 +26,6 @@ __all__ = [
     "covered_region",
     "largest_jumps",
     "possible_actions",
+    "quoted",
     "radius",
 ]
