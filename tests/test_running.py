@@ -1,5 +1,6 @@
 """What happens around any command: warnings, a full disk and the compilation cache."""
 
+import contextlib
 import errno
 import os
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from support import FIXTURES
 
 import orcaid_jax as ox
-from orcaid_jax.cli import commands, running
+from orcaid_jax.cli import cache, commands, running
 from orcaid_jax.teachers import FarBelowRecord
 
 RULES = str(FIXTURES / "pendulum.json")
@@ -38,6 +39,26 @@ def test_each_distinct_warning_comes_once(capsys):
     assert capsys.readouterr().err.splitlines() == ["a leak", "a clock", "scores 6"]
 
 
+@pytest.mark.parametrize(("users", "set_here"), [(None, 0.05), ("3", None)])
+def test_the_cache_keeps_small_programs_unless_the_user_chose(users, set_here, monkeypatch):
+    name = "jax_persistent_cache_min_compile_time_secs"
+    monkeypatch.delenv(name.upper(), raising=False)
+    if users:
+        monkeypatch.setenv(name.upper(), users)
+    monkeypatch.setattr("jax.config.update", (settings := {}).__setitem__)
+    with cache.compilation_cache():
+        assert settings.get(name) == set_here
+
+
+def test_verify_spells_names_as_the_rules_do(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(running, "compilation_cache", contextlib.nullcontext)
+    text = Path(RULES).read_text("utf-8").replace("torque", "τ").replace("theta_dot", "θ / s")
+    (tmp_path / "rules.json").write_text(text, "utf-8")
+    assert running.main(["verify", str(tmp_path / "rules.json"), "--state=1,0,0"]) == 0
+    printed = capsys.readouterr().out
+    assert "-2 <= τ <= 2" in printed and ', "θ / s" = ' in printed
+
+
 def test_rules_that_cannot_be_saved_are_still_printed(tmp_path, capsys):
     rules, out = ox.load(RULES), tmp_path / "rules.json"
     out.write_text("an earlier result")
@@ -60,9 +81,9 @@ def test_output_to_a_full_disk_gets_one_line():
 
 @pytest.mark.slow
 def test_the_compilation_cache_heals(tmp_path):
-    cache = tmp_path / "cache[1]"
+    folder = tmp_path / "cache[1]"
     variables = os.environ | {
-        "JAX_COMPILATION_CACHE_DIR": str(cache),
+        "JAX_COMPILATION_CACHE_DIR": str(folder),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
 
@@ -73,9 +94,9 @@ def test_the_compilation_cache_heals(tmp_path):
         return result.stderr.splitlines()
 
     (line,) = run(100)
-    assert "Cannot write to the cache" in line and not any(cache.iterdir())
+    assert "Cannot write to the cache" in line and not any(folder.iterdir())
     assert not run(10**9)
-    first, second = cache.iterdir()
+    first, second = folder.iterdir()
     os.truncate(first, 100), os.truncate(second, 0)
     assert not run(10**9)
     assert min(first.stat().st_size, second.stat().st_size) > 100

@@ -27,6 +27,9 @@ def compilation_cache() -> Iterator[None]:
     if folder is None:
         folder = platformdirs.user_cache_dir("orcaid_jax")
         jax.config.update("jax_compilation_cache_dir", folder)
+    # A run is many small programs, and JAX keeps only those that took a second to compile.
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     # On CPU, XLA logs pages of false alarms about machine features whenever the cache is hit.
     jax.config.update("jax_logging_level", os.environ.get("JAX_LOGGING_LEVEL", "CRITICAL"))
     show = warnings.showwarning
