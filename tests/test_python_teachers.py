@@ -221,6 +221,19 @@ def test_the_legal_actions_go_by_their_usual_names(name):
     assert wrap(doors(), function)[1].values(np.float32([1, 0, 0, 1, 1])).argmax() == 1
 
 
+def test_the_legal_actions_come_by_position_or_by_name_as_the_function_needs():
+    def inner(obs, legal):
+        return legal.argmax()
+
+    for function in (
+        lambda obs, legal, /: legal.argmax(),
+        lambda obs, *, legal: legal.argmax(),
+        functools.wraps(inner)(lambda *given: inner(*given)),
+        functools.wraps(inner)(lambda obs, **given: inner(obs, **given)),
+    ):
+        assert wrap(doors(), function)[1].values(np.float32([1, 0, 0, 1, 1])).argmax() == 1
+
+
 def test_a_decorator_may_supply_arguments(env):
     @functools.wraps(inner := lambda obs, gains: obs @ gains)
     def function(obs):

@@ -33,14 +33,15 @@ class Function:
     function: Callable[..., Any]
     key_name: str | None = static()
     mask_name: str | None = static()
+    by_name: bool = static()  # or else it takes that argument only by position
     seed: int = static(default=0)
 
     def __call__(self, obs: Any, legal: Any = None) -> Any:
-        if self.key_name:
-            result = self.function(obs, **{self.key_name: jax.random.PRNGKey(self.seed)})
-            return result[0] if isinstance(result, tuple) else result
-        more = {self.mask_name: legal} if self.mask_name and legal is not None else {}
-        result = self.function(obs, **more)
+        name = self.key_name or self.mask_name
+        second = jax.random.PRNGKey(self.seed) if self.key_name else legal
+        more = {name: second} if name and second is not None else {}
+        result = self.function(obs, **more) if self.by_name else self.function(obs, *more.values())
+        result = result[0] if self.key_name and isinstance(result, tuple) else result
         # NumPy cannot read a PyTorch tensor that tracks gradients.
         return result.detach() if hasattr(result, "detach") else result
 
@@ -64,8 +65,10 @@ def of(function: Callable[..., Any]) -> Function:
             "or the legal actions too if its second argument is named legal or mask; bind the "
             "others, as with functools.partial"
         )
+    takers = (p for p in outer or () if p.name in (key, mask) or p.kind is p.VAR_KEYWORD)
+    by_name = any(p.kind is not p.POSITIONAL_ONLY for p in takers)
     function = Partial(function) if inspect.isfunction(function) else function  # a pytree
-    return Function(function, key, mask)
+    return Function(function, key, mask, by_name)
 
 
 def is_name(source: Any) -> bool:

@@ -76,8 +76,8 @@ def _parts(vec_normalize: Any) -> list[Part]:
     saved = attributes(vec_normalize)
     if not {"norm_obs", "epsilon", "clip_obs"} <= saved.keys():
         raise OrcaidError(
-            "it is not a VecNormalize; give one or the file that VecNormalize.save wrote, an .npz "
-            "file with the arrays mean and std, or in Python the pair (mean, std)"
+            "the normaliser is not a VecNormalize; give one or the file that its save wrote, an "
+            ".npz file with the arrays mean and std, or in Python the pair (mean, std)"
         )
     if not saved["norm_obs"]:
         return []
