@@ -14,11 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-_LIBRARIES = (
-    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-    "<frozen",
-)
+_LIBRARIES = sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]), "<frozen"
 _LONGEST_CAUSE = 300
 
 
@@ -82,6 +78,11 @@ _CAUSES = {
 }
 
 
+def is_users(file: str) -> bool:
+    """Whether a source file is the user's own, and no library's."""
+    return not ("-packages" in file or file.startswith(_LIBRARIES))
+
+
 def cause_of(error: BaseException) -> str:
     """One line, with the place in the user's own code, since the command prints no traceback."""
     # JAX follows its first line with paragraphs of advice.
@@ -89,7 +90,7 @@ def cause_of(error: BaseException) -> str:
     said = f"{type(error).__name__}: {str(error).splitlines()[0] if is_jaxs else error}"
     text = textwrap.shorten(said, _LONGEST_CAUSE, placeholder=" ...").rstrip(".")
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    own = [frame for frame in frames if is_users(frame.filename)]
     return f"{text}, at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else text
 
 

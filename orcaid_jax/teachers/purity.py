@@ -18,7 +18,7 @@ from orcaid_jax.core.policy import HostPolicy, PolicyFn, TracedPolicy, as_policy
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.purity import same_traces
-from orcaid_jax.teachers.side_effects import Snapshot, leaving_no_tracers
+from orcaid_jax.teachers.side_effects import Snapshot
 
 _ROWS, _LEAST_ROWS = 16, 3
 _MOST_SECONDS = 0.5  # for each stage: an eager `scan` or `cond` compiles at every call
@@ -34,12 +34,12 @@ Rows = Float[np.ndarray, "N F"]
 
 def pure_policy(function: PolicyFn, rows: Rows, spec: Spec, role: str) -> TracedPolicy | HostPolicy:
     """`as_policy`, for a user's function whose action depends on the observation alone."""
-    with leaving_no_tracers(function) as before:
+    with Snapshot(function) as before:
         has_effects, compared = check_repeats(function, rows, role)
         if compared and before.remove_tracers():  # a `jit` of its own has frozen what it stores
             with jax.disable_jit():
                 check_repeats(function, rows, role)
-    with leaving_no_tracers(function):
+    with Snapshot(function):
         # Made-up rows may all saturate the action, and hide what the traces show.
         if not (compared or has_effects) or _traces_alike(function, rows[0]):
             policy = as_policy(function, spec, role)

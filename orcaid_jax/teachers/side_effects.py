@@ -6,18 +6,18 @@ import itertools
 import pickle
 import random
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
+from orcaid_jax.core.errors import is_users
+
 _MOST_OBJECTS = 20_000  # the nearest, since an agent may hold a replay buffer
 _SMALL = 64
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 _ATOMS = int, float, str, bytes, type(None), np.ndarray, np.generic, jax.Array, jax.core.Tracer
 
@@ -25,11 +25,17 @@ Slots = dict[Any, Any]
 
 
 class Snapshot:
-    """All that `root` reaches, as it is now."""
+    """All that `root` reaches, as it is now. As a context, it removes tracers at the end."""
 
     def __init__(self, root: Any) -> None:
         self._holders = list(_reachable(root))
         self._contents = self._inner_states()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove_tracers()  # a function may keep what it sees, as one with a log does
 
     def changed(self) -> bool:
         """Whether anything was stored since, or a random number drawn."""
@@ -63,16 +69,6 @@ class Snapshot:
             own.append(torch.default_generator)
             states += [x.get_state().numpy() for x in own if type(x) is torch.Generator]
         return pickle.dumps(states)
-
-
-@contextlib.contextmanager
-def leaving_no_tracers(function: Any) -> Iterator[Snapshot]:
-    """For tracing a function that may keep what it sees, as one with a log does."""
-    before = Snapshot(function)
-    try:
-        yield before
-    finally:
-        before.remove_tracers()
 
 
 def own_files(root: Any) -> Iterator[str]:
@@ -164,7 +160,5 @@ def _names(code: CodeType) -> set[str]:
 
 def _is_own(namespace: dict[str, Any]) -> bool:
     """Whether a module is the user's, and no library's."""
-    if file := namespace.get("__file__"):
-        installed = "-packages" in file or namespace["__name__"].startswith("orcaid_jax")
-        return not (installed or file.startswith(_STANDARD_LIBRARY))
-    return namespace.get("__name__") not in sys.builtin_module_names
+    file, name = namespace.get("__file__"), namespace.get("__name__")
+    return is_users(file) if file else name not in sys.builtin_module_names
