@@ -106,14 +106,11 @@ def _short(value: Any) -> str:
 def improve(options: Namespace) -> None:
     """Find the teacher's weak spots, by letting mirror images of its rules override it."""
     rules, (env, teacher) = ox.load(options.rules), inputs.task_and_teacher(options)
-    key, search = jax.random.key(options.seed), inputs.given(options, "candidates", "episodes")
-    mirrors = inputs.given(options, "head", "actions") | {
-        "which": options.which or options.most_rules,
-        "axes": options.axes or options.most_axes,
-        "centre": dict(options.centre),
-    }
+    key, centre = jax.random.key(options.seed), dict(options.centre)
+    search = inputs.given(options, "head", "actions", "candidates", "episodes")
+    search.update(which=options.which or options.most_rules, axes=options.axes or options.most_axes)
     with progress_bar("playing", "candidate") as progress:
-        found = ox.improve(key, env, rules, teacher, progress=progress, **mirrors, **search)
+        found = ox.improve(key, env, rules, teacher, centre=centre, progress=progress, **search)
     print(found, flush=True)
     if options.out is not None and found.policy is not None:
         ox.save(found.policy, options.out)

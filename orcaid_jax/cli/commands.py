@@ -17,7 +17,9 @@ Saved = Any  # what ox.save takes and ox.load returns: rules, a kNN or an SVM
 
 _WITHOUT_RULES = ox.Knn, ox.Svm
 STUDENTS = {"oblique": ox.ObliqueTree, "axis": ox.AxisTree, "knn": ox.Knn, "svm": ox.Svm}
-METHODS = {m.__name__.lower(): m for m in (ox.Orcaid, ox.Paper, ox.Dagger, ox.Viper, ox.Fipe)}
+METHODS: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (ox.Orcaid, ox.Paper, ox.Dagger, ox.Viper, ox.Fipe)
+}
 
 
 def demo(options: Namespace) -> None:
