@@ -124,6 +124,8 @@ def test_a_bad_column_of_weights_is_named():
     ):
         with pytest.raises(ox.OrcaidError, match=cause):
             ox.fit(KEY, frame, "u", weights=name)
+    with pytest.raises(ox.OrcaidError, match="under jit or vmap"):
+        jax.jit(lambda w: ox.fit(KEY, frame, "u", weights=w))(np.ones(200))
     with pytest.raises(ox.OrcaidError, match="weights names columns of a log"):
         ox.fit(KEY, X, X, weights="w")
 

@@ -99,7 +99,7 @@ def best_cuts(
             return jnp.where(last, strict, chance.log_ratio(hits, misses))
 
         within = real & cuts.hold(obs)[:, 1 - place]
-        merits, *cut = jax.vmap(lambda *along: _scan(*along, within, counts, merit))(values, order)
+        merits, *cut = jax.vmap(lambda v, o: _scan(v, o, within, counts, merit))(values, order)
         best = jnp.argmax(jnp.where(last | (costs <= cost), merits - costs, -jnp.inf))
         cuts = put(cuts, place, Cuts(directions[best], *take(cut, best)))
         return cuts, (cuts, merits[best] - cost * jnp.count_nonzero(cuts.weights))

@@ -14,7 +14,7 @@ from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.programs import make_room
-from orcaid_jax.core.pytree import is_traced
+from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
 from orcaid_jax.core.student import Student
@@ -87,6 +87,8 @@ def fit(
         discrete = discrete or start.spec.discrete
     bounds_given = action_bounds is not None
     if from_log := is_log(obs):
+        if under_jit() or is_traced((key, weights, start)):
+            raise OrcaidError("a log cannot be fitted under jit or vmap; pass its rows as arrays")
         log = read_log(
             obs,
             actions,

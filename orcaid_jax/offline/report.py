@@ -1,6 +1,7 @@
 """How well a model fits its log: on average, at its worst, and for each discrete action."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -49,7 +50,7 @@ class FitReport:
         """`steps` are the rows' places in the log, and `held_values` those of the second fit."""
         target, weight = np.asarray(data.target, float), np.asarray(data.weight, float)
 
-        def held_mean(rows: np.ndarray) -> np.ndarray:
+        def held_mean(rows: np.ndarray) -> Any:
             return np.average(rows[held], axis=0, weights=weight[held])
 
         if spec.discrete:

@@ -29,8 +29,8 @@ def check_resolution(
     values: Callable[[], Float[np.ndarray, "N A"]],
 ) -> None:
     """`obs` has the features as they were given. `values` computes the model's on all rows."""
-    real = np.asarray(data.weight) > 0
-    real = slice(None) if real.all() else real  # which copies nothing
+    weight = np.asarray(data.weight)
+    real = slice(None) if weight.all() else weight > 0  # a slice copies nothing
     obs = np.reshape(np.asarray(obs), data.obs.shape)[real]
     sample = obs[:: len(obs) // _SAMPLE_ROWS + 1].astype(float)
     middle = np.sort(sample, axis=0)[len(sample) // 2]

@@ -96,9 +96,15 @@ def _deepened(tree: Tree, depth: int) -> Tree:
     def padded(array: Array) -> Array:
         return jnp.pad(array, [(0, 2**depth - leaves)] + [(0, 0)] * (array.ndim - 1))
 
-    longer = "weights", "thresholds", "gains", "offsets", "shares"
-    region = jnp.repeat(tree.region, 2**depth // leaves)
-    return replace(tree, region=region, **{name: padded(getattr(tree, name)) for name in longer})
+    return replace(
+        tree,
+        weights=padded(tree.weights),
+        thresholds=padded(tree.thresholds),
+        region=jnp.repeat(tree.region, 2**depth // leaves),
+        gains=padded(tree.gains),
+        offsets=padded(tree.offsets),
+        shares=padded(tree.shares),
+    )
 
 
 @jax.jit
