@@ -117,7 +117,9 @@ def eliminate(moments: Moments, width: int) -> Elimination:
     return jax.vmap(path)(jnp.arange(width, len(norm)))
 
 
-def saliency(moments: Moments, width: int, tolerance: Float[ArrayLike, ""]) -> Float[Array, "A F"]:
+def needed_terms(
+    moments: Moments, width: int, tolerance: Float[ArrayLike, ""]
+) -> Float[Array, "A F"]:
     """Each coefficient's saliency, or 0 if backward elimination drops it.
 
     It goes if that adds at most `tolerance` of the error, or next to nothing: the second test

@@ -13,7 +13,7 @@ from orcaid_jax.core.pytree import T
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
 from orcaid_jax.core.spec import MAX_WIDTH
 from orcaid_jax.kernels.inputs import as_numbers, as_rows, is_finite
-from orcaid_jax.kernels.least_squares import NO_ERROR, regress, regress_each, saliency
+from orcaid_jax.kernels.least_squares import NO_ERROR, needed_terms, regress, regress_each
 from orcaid_jax.kernels.moments import divide, matmul, mean_and_std, moments
 from orcaid_jax.kernels.proposals import Standardised, planes_through
 from orcaid_jax.kernels.sampling import weighted_rows
@@ -165,7 +165,7 @@ def _fit_leaf(data: Dataset, tolerance: Array | None) -> tuple[Array, Array]:
     if tolerance is None:
         gains, offsets = regress(leaf, jnp.ones(width, bool))
     else:
-        gains, offsets = regress_each(leaf, saliency(leaf, width, tolerance) > 0)
+        gains, offsets = regress_each(leaf, needed_terms(leaf, width, tolerance) > 0)
     gains = divide(gains * std[width:, None], std[:width])
     offsets = offsets * std[width:] + mean[width:] - matmul(gains, mean[:width])
     return _or_nan(data, (gains, offsets))

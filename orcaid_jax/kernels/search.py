@@ -138,7 +138,7 @@ def _split_sample(
 def boundary_centre(
     x: Float[Array, "N F"], weight: Float[Array, "N"], margin: Float[Array, "N"]
 ) -> Float[Array, "F"]:
-    """The mean of the rows near a plane. Tilting the plane about it moves few rows across."""
+    """The mean of the rows near a plane. Pivoting the plane on it moves few rows across."""
     width = 0.01 * weighted_mean(margin**2, weight)
     return weighted_mean(x, weight / (1 + divide(margin**2, width)))
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.kernels.least_squares import NO_ERROR, regress, regress_each, saliency
+from orcaid_jax.kernels.least_squares import NO_ERROR, needed_terms, regress, regress_each
 from orcaid_jax.kernels.moments import Moments, group_moments, matmul, moments
 
 
@@ -25,22 +25,22 @@ def fit_heads(
     With a `size`, only the most valuable coefficients of all heads stay.
     """
     tolerance = jnp.broadcast_to(tolerance, (len(tree.region), 1))
-    worth = jax.vmap(saliency, (0, None, 0))(regions, tree.gains.shape[2], tolerance)
-    kept = affordable(tree, worth, size)
+    saliency = jax.vmap(needed_terms, (0, None, 0))(regions, tree.gains.shape[2], tolerance)
+    kept = affordable(tree, saliency, size)
     gains, offsets = jax.vmap(regress_each)(regions, kept)
     return replace(tree, gains=gains, offsets=offsets)
 
 
 def affordable(
-    tree: Tree, worth: Float[Array, "L A F"], size: Float[ArrayLike, ""] | None
+    tree: Tree, saliency: Float[Array, "L A F"], size: Float[ArrayLike, ""] | None
 ) -> Bool[Array, "L A F"]:
     """The most valuable coefficients of heads that fit beside the conditions and offsets."""
-    worth = jnp.where(tree.live_regions[:, None, None], worth, 0)
+    saliency = jnp.where(tree.live_regions[:, None, None], saliency, 0)
     if size is None:
-        return worth > 0
-    room = size - tree.condition_size - worth.shape[1] * tree.live_regions.sum()
-    ranked = jnp.append(jnp.sort(worth.ravel(), descending=True), 0)
-    return worth > ranked[jnp.clip(room, 0, worth.size).astype(jnp.int32)]
+        return saliency > 0
+    room = size - tree.condition_size - saliency.shape[1] * tree.live_regions.sum()
+    ranked = jnp.append(jnp.sort(saliency.ravel(), descending=True), 0)
+    return saliency > ranked[jnp.clip(room, 0, saliency.size).astype(jnp.int32)]
 
 
 def through_the_clip(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> Dataset:
