@@ -74,12 +74,25 @@ def test_split_loss_is_definition_4(seed, units):
         np.testing.assert_allclose(other, found * scale**2, rtol=1e-3)
 
 
+def test_split_loss_maps_over_planes_and_rows_in_either_order():
+    x, y, weights, _ = problem(0)
+    normals, ys, ends = np.eye(8, 4), np.stack([y, 2 * y]), np.zeros(8)
+    expected = np.outer([1, 4], losses(normals, ends, x, y, weights))
+    planes_inside = jax.vmap(lambda y: losses(normals, ends, x, y, weights))(ys)
+    rows_inside = jax.vmap(
+        lambda n: jax.vmap(lambda y: split_loss(n, 0, x, y, weights=weights))(ys)
+    )
+    np.testing.assert_allclose(planes_inside, expected, rtol=1e-4)
+    np.testing.assert_allclose(rows_inside(normals).T, expected, rtol=1e-4)
+
+
 def test_a_batch_of_planes_costs_one_product_with_the_packed_rows():
     x, y, weights, _ = problem(0)
     program = losses.lower(np.ones((77, 4)), np.ones(77), x, y, weights).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line and "77x" in line]
+    products = [line for line in products if not line.endswith("<77xf32>")]  # an unused count
     # The margins, and the sums of the 25 products of each row on the left.
-    assert [line.split("-> tensor<")[1] for line in products] == ["77x1x600xf32>", "77x1x25xf32>"]
+    assert [line.split("-> tensor<")[1] for line in products] == ["77x600xf32>", "77x25xf32>"]
 
 
 @in_any_units

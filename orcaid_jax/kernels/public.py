@@ -18,7 +18,7 @@ from orcaid_jax.kernels.moments import divide, matmul, mean_and_std, moments
 from orcaid_jax.kernels.proposals import Standardised, planes_through
 from orcaid_jax.kernels.sampling import weighted_rows
 from orcaid_jax.kernels.search import SearchSettings, checked_search, split_node
-from orcaid_jax.kernels.split_error import pack, split_errors
+from orcaid_jax.kernels.split_error import pack, split_error
 
 
 def propose_planes(
@@ -88,6 +88,7 @@ def split_loss(
     side whose few rows are fitted exactly. If all weights are 0, the loss is 0.
 
     Under `vmap` over planes, the rows are prepared once, and all planes cost one matrix product.
+    The loss is a step function of the plane, and `jax.grad` does not apply to it.
 
     Args:
         normal: [F] A row goes left if `obs @ normal <= threshold`.
@@ -122,7 +123,7 @@ def _split_loss(normal: Array, threshold: Array, data: Dataset, components: int)
     rows, plane = Standardised.of(data.obs, data.weight), jnp.append(normal, threshold)
     target, unit = _scaled_actions(data)
     packed = pack(matmul(rows.x, rows.axes(components)), target, data.weight)
-    loss = split_errors(packed, data.obs, plane[None])[0][0] * unit * unit
+    loss = split_error(packed, data.obs, plane) * unit * unit
     return _or_nan(data, jnp.where(jnp.isnan(plane).any(), jnp.nan, loss))
 
 

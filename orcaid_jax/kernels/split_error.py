@@ -1,6 +1,6 @@
 """The hot path: the error of many candidate splits, from one matrix product (ORCAID Def. 4)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -70,6 +70,24 @@ def split_errors(
     sides = jnp.hstack([left, packed.total[:, None] - left])
     explained = _explained(sides[packed.columns])
     return jnp.maximum(packed.error - explained.reshape(2, -1).sum(axis=0), 0), sums[1]
+
+
+def split_error(packed: Packed, x: Float[Array, "N F"], plane: Float[Array, "F+1"]) -> Array:
+    """One split's error. `vmap` over planes becomes `split_errors`, whose layout is far faster."""
+
+    def plain(planes: Array, x: Array, arrays: Any) -> Array:
+        return split_errors(Packed._make((*arrays, packed.columns)), x, planes)[0]
+
+    errors = jax.custom_batching.custom_vmap(plain)
+
+    @errors.def_vmap
+    def batched(size: int, mapped: Any, planes: Array, *rows: Any) -> tuple[Array, bool]:
+        if any(jax.tree.leaves(mapped[1:])):
+            axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, mapped)
+            return jax.vmap(plain, axes)(planes, *rows), True
+        return errors(planes.reshape(-1, planes.shape[-1]), *rows).reshape(planes.shape[:2]), True
+
+    return errors(plane[None], x, packed[:-1])[0]
 
 
 def split_slopes(packed: Packed, left_share: Float[Array, "B N"]) -> Float[Array, "B N"]:
