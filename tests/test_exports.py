@@ -51,6 +51,18 @@ def test_100_000_states_get_the_librarys_rule_and_actions(exported):
     np.testing.assert_allclose(actions, act(rules, obs), atol=2e-5, rtol=0)
 
 
+def test_the_library_and_plain_c_put_a_boundary_on_the_same_side(tmp_path):
+    rng, weights = np.random.default_rng(0), np.array([1.3, -0.7, 0.11])
+    numbers = {"weights": [weights], "thresholds": [0.37], "offsets": [[1], [2]]}
+    rules = ox.simplify(tree_of(spec_of(3, 1), region=[0, 1], **numbers))
+    obs = rng.normal(size=(400, 3)).round(2)
+    obs[:, 0] = (0.37 - obs[:, 1:] @ weights[1:]) / weights[0]
+    rule, actions = in_c(rules, tmp_path)(obs)
+    assert set(rule) == {1, 2}
+    np.testing.assert_array_equal([rules(row) for row in obs], actions)
+    np.testing.assert_array_equal(rules(obs), actions)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_state_on_a_boundary_gets_a_neighbouring_rule(exported, seed):
     tree, scales = random_tree(seed)

@@ -51,7 +51,9 @@ class Rules(Policy):
         return over_rows(Rules._holds, self, as_batch(self.spec, obs))
 
     def _holds(self, obs: Float[Array, "F"]) -> Bool[Array, "C"]:
-        return jnp.sum(self.weights * obs, axis=1) <= self.thresholds
+        # The select keeps XLA from fusing the products into the sum, which would round unlike C.
+        terms = jnp.where(jnp.isfinite(obs), self.weights * obs, jnp.nan)
+        return terms.sum(axis=1) <= self.thresholds
 
     @jax.jit
     def with_shares(self, obs: Float[Array, "N F"], weight: Float[Array, "N"]) -> Self:
