@@ -105,6 +105,7 @@ def test_a_data_frame_is_read_by_name():
     frame = pd.DataFrame(RNG.normal(size=(9, 3)), columns=rules.spec.feature_names)
     shuffled = frame.iloc[:, ::-1].assign(note="text")
     np.testing.assert_array_equal(rules(shuffled), rules(frame.to_numpy()))
+    np.testing.assert_array_equal(rules(shuffled.iloc[4]), rules(frame.to_numpy()[4]))
 
 
 @pytest.mark.parametrize(

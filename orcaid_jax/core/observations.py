@@ -22,7 +22,8 @@ def as_batch(spec: Spec, obs: Any, legal: ArrayLike | None = None) -> Float[Arra
     if isinstance(obs, Mapping):
         raise OrcaidError(f"the policy takes one flat vector; {choices(spec.feature_names)}")
     names = spec.feature_names[: None if legal is None else spec.observed]
-    if hasattr(obs, "columns") and set(names) <= set(obs.columns):
+    labels = obs.columns if hasattr(obs, "columns") else getattr(obs, "keys", tuple)()
+    if set(names) <= set(labels):  # a data frame, or one of its rows
         obs = obs[list(names)]
     try:
         obs = jnp.asarray(obs, jnp.float32)
