@@ -40,6 +40,11 @@ def assert_same(one, other, tolerance=0):
         np.testing.assert_allclose(first, second, rtol=tolerance, atol=tolerance)
 
 
+@ox.pytree
+class Decaying(ox.Svm):
+    decay: float = 0.0  # as the method's setting is named
+
+
 def stop_at(count):
     def progress(done, total):
         if done >= count:
@@ -234,6 +239,7 @@ def test_a_checkpoints_name_covers_the_code_of_every_teacher():
         ({"student": ox.ObliqueTree(max_depth=[2, 3])}, "max_depth sets a shape"),
         ({"student": ox.ObliqueTree(max_size=[20, None])}, "one or more numbers"),
         ({"student": ox.ObliqueTree(max_size=[20, -1])}, "max_size must be"),
+        ({"student": Decaying(decay=[1]), "method": ox.Dagger(decay=[0, 1])}, "named 'decay'"),
         ({"stacked": True, "teacher": jnp.tanh}, "one leading axis"),
         ({"checkpoint": "gs://bucket/folder"}, "mount it"),
         ({"episodes": 0}, "episodes must be"),

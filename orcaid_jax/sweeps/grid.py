@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -100,12 +101,11 @@ def grid(
     """The teacher changes slowest, and the seed fastest."""
     keys = _as_keys(keys)
     (student, its_lists), (method, other_lists) = _swept(student, env), _swept(method, env)
-    lists = {
-        "teacher": jnp.arange(len(teachers)),
-        **its_lists,
-        **other_lists,
-        "seed": jnp.arange(len(keys)),
-    }
+    name, uses = Counter(["teacher", *its_lists, *other_lists, "seed"]).most_common(1)[0]
+    if uses > 1:
+        raise OrcaidError(f"two columns of the sweep would be named {name!r}; rename that setting")
+    places, seeds = {"teacher": jnp.arange(len(teachers))}, {"seed": jnp.arange(len(keys))}
+    lists = places | its_lists | other_lists | seeds
     if math.prod(map(len, lists.values())) > MAX_CASES:
         raise OrcaidError(f"the sweep has more than the limit of {MAX_CASES:,} runs")
     crossed = jnp.meshgrid(*lists.values(), indexing="ij")
