@@ -20,6 +20,7 @@ from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules import text
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import RulesLike, simplify
+from orcaid_jax.storage.documents import described
 
 _SCRIPTS = "rules", "dom", "sliders", "map", "episodes", "simulator", "main"
 # The map alone works out every condition at tens of thousands of points.
@@ -90,14 +91,14 @@ def contents(rules: RuleSet, recordings: list[Recording]) -> dict[str, Any]:
             for v, low, high in zip(spec.features, lows.tolist(), highs.tolist(), strict=True)
         ],
         "start": _plain(_start(rules, lows, highs) if seen is None else seen[0]),
-        "actions": [
-            {"name": v.name}
-            | {k: x for k, x in (("low", v.low), ("high", v.high)) if np.isfinite(x)}
-            for v in spec.actions
-        ],
+        "actions": described(spec)["actions"],
         "conditions": [
-            {"text": text.inequality(rules, c), "weights": _plain(weights), "limit": _plain(limit)}
-            for c, (weights, limit) in enumerate(zip(rules.weights, rules.thresholds, strict=True))
+            {
+                "text": line,
+                "weights": _plain(rules.weights[c]),
+                "limit": _plain(rules.thresholds[c]),
+            }
+            for c, line in enumerate(text.plain(rules).conditions(rules).values())
         ],
         "rules": [
             {

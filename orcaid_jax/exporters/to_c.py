@@ -1,15 +1,14 @@
 """Rules as one C99 function, which allocates nothing and calls no library."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import SupportsFloat
 
-import numpy as np
-
 from orcaid_jax.core.heads import Choice, Continuous
 from orcaid_jax.core.spec import Spec, shortest_decimal
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.text import condition_name, expression, formula_rows, quoted
+from orcaid_jax.rules.text import Notation, condition_name, formula_rows, quoted
 
 # The user's names appear only in // comments. A name holds no line break, and one that ends in a
 # backslash or a trigraph is quoted, so no comment runs on into the next line.
@@ -84,11 +83,9 @@ def as_c(rules: RuleSet) -> str:
 
 
 def _rules(rules: RuleSet, zeros: bool) -> Iterator[str]:
-    names = [f"x[{i}]" for i in range(len(rules.spec.features))]
-    weights = np.asarray(rules.weights)
-    for c in np.flatnonzero(rules.clauses.any(axis=0)).tolist():  # -Wall objects to unused ones
-        total, limit = expression(weights[c], names, _float), _float(rules.thresholds[c])
-        yield f"const int {condition_name(c)} = {total} <= {limit};"
+    notation = Notation([f"x[{i}]" for i in range(len(rules.spec.features))], _float)
+    used = itertools.compress(notation.conditions(rules).items(), rules.clauses.any(axis=0))
+    yield from (f"const int {name} = {line};" for name, line in used)  # -Wall objects to others
     for rule in range(len(rules)):
         clauses = [
             " && ".join("!" * (not holds) + condition_name(c) for c, holds in clause) or "1"
@@ -97,7 +94,7 @@ def _rules(rules: RuleSet, zeros: bool) -> Iterator[str]:
         yield f"if ({' || '.join(f'({c})' if len(clauses) > 1 else c for c in clauses)}) {{"
         for action, row in enumerate(formula_rows(rules, rule)):
             if row.any() or zeros:
-                yield f"    a[{action}] = {expression(row, [*names, ''], _float)};"
+                yield f"    a[{action}] = {notation.formula(row)};"
         yield from (f"    return {rule + 1};", "}")
 
 

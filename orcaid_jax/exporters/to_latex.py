@@ -34,23 +34,17 @@ _ACCENTS = {
 
 
 def as_latex(rules: RuleSet) -> str:
-    features = [_typed(text.quoted(name)) for name in rules.spec.feature_names]
-    parts = [r"\subsection*{Conditions}"] * bool(len(rules.thresholds))
-    for c, (weights, limit) in enumerate(zip(rules.weights, rules.thresholds, strict=True)):
-        total = text.expression(weights, features, _number, r" \cdot ")
-        parts.append(rf"\textbf{{{text.condition_name(c)}:}} ${total} \le {_number(limit)}$")
+    notation = text.Notation([*map(_typed, text.plain(rules).names)], _number, r" \cdot ")
+    conditions = notation.conditions(rules, r"${} \le {}$")
+    parts = [r"\subsection*{Conditions}"] * bool(conditions)
+    parts += [rf"\textbf{{{name}:}} {line}" for name, line in conditions.items()]
     for rule, share in enumerate(rules.shares):
-        clauses = [text.conjunction(clause) for clause in rules.literals(rule)]
         heading = text.title(rule, share).replace("%", r"\%")
-        when = f"If {', or '.join(clauses)}, then" if all(clauses) else "Always"
-        words, formulas = text.then(rules, rule)
-        parts += [rf"\subsection*{{{heading}}}"]
-        parts += [f"{when} {words if formulas else _typed(words)}".rstrip()]
-        for action, row in formulas.items():
-            formula = text.expression(row, [*features, ""], _number, r" \cdot ")
-            parts.append(rf"\quad ${_typed(action)} = {formula}$")
+        parts += [rf"\subsection*{{{heading}}}", text.sentence(rules, rule, "{}", _typed)]
+        for action, row in text.then(rules, rule)[1].items():
+            parts.append(rf"\quad ${_typed(action)} = {notation.formula(row)}$")
     parts.append(r"\subsection*{Actions}")
-    for note, names in text.notes(rules).items():
+    for note, names in text.notes_of(rules).items():
         parts.append(f"{note} {', '.join(_typed(text.quoted(name)) for name in names)}")
     return _DOCUMENT % "\n\n".join(parts)
 

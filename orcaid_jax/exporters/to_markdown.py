@@ -5,25 +5,15 @@ from orcaid_jax.rules.ruleset import RuleSet
 
 
 def as_markdown(rules: RuleSet) -> str:
-    features = [*map(text.quoted, rules.spec.feature_names), ""]
-    conditions = [
-        f"- **{text.condition_name(c)}**: {_code(text.inequality(rules, c))}"
-        for c in range(len(rules.thresholds))
-    ]
-    parts = ["# Rules", *["## Conditions", "\n".join(conditions)] * bool(conditions)]
+    lines = text.plain(rules).conditions(rules).items()
+    conditions = "\n".join(f"- **{name}**: {_code(line)}" for name, line in lines)
+    parts = ["# Rules", conditions and "## Conditions", conditions]
     for rule, share in enumerate(rules.shares):
-        clauses = [text.conjunction(clause) for clause in rules.literals(rule)]
-        when = f"If {', or '.join(f'**{c}**' for c in clauses)}, then" if all(clauses) else "Always"
-        words, formulas = text.then(rules, rule)
-        lines = (f"{action} = {text.expression(row, features)}" for action, row in formulas.items())
-        parts += [f"## {text.title(rule, share)}"]
-        parts += [f"{when} {words if formulas else _code(words)}".rstrip()]
-        parts += ["\n".join(f"- {_code(line)}" for line in lines)] * bool(formulas)
-    notes = (
-        f"- {note} {', '.join(_code(text.quoted(name)) for name in names)}".rstrip()
-        for note, names in text.notes(rules).items()
-    )
-    return "\n\n".join([*parts, "## Actions", "\n".join(notes)]) + "\n"
+        formulas = text.consequences(rules, rule)[bool(text.then(rules, rule)[0]) :]
+        parts += [f"## {text.title(rule, share)}", text.sentence(rules, rule, "**{}**", _code)]
+        parts.append("\n".join(f"- {_code(line)}" for line in formulas))
+    notes = "\n".join(f"- {note}" for note in text.footnotes(rules, _code))
+    return "\n\n".join(filter(None, [*parts, "## Actions", notes])) + "\n"
 
 
 def _code(line: str) -> str:

@@ -4,7 +4,7 @@ import math
 
 from orcaid_jax.core.heads import Choice, Continuous
 from orcaid_jax.rules.ruleset import RuleSet
-from orcaid_jax.rules.text import condition_name, conjunction, expression, formula_rows, number
+from orcaid_jax.rules.text import Notation, conjunction, formula_rows, number
 
 # The user's names appear only as string literals and in comments, and hold no line break.
 _MODULE = '''\
@@ -71,14 +71,12 @@ def decide(obs, legal=()):
 
 
 def as_python(rules: RuleSet) -> str:
-    names = [f"x[{i}]" for i in range(len(rules.spec.features))]
-    body = [
-        f"{condition_name(c)} = _float32({expression(weights, names)}) <= _float32({number(limit)})"
-        for c, (weights, limit) in enumerate(zip(rules.weights, rules.thresholds, strict=True))
-    ]
+    notation = Notation([f"x[{i}]" for i in range(len(rules.spec.features))])
+    conditions = notation.conditions(rules, "_float32({}) <= _float32({})")
+    body = [f"{name} = {line}" for name, line in conditions.items()]
     for rule in range(len(rules)):
         test = " or ".join(f"({conjunction(clause) or True})" for clause in rules.literals(rule))
-        rows = [f"        {expression(row, [*names, ''])}," for row in formula_rows(rules, rule)]
+        rows = [f"        {notation.formula(row)}," for row in formula_rows(rules, rule)]
         body += [f"if {test}:", f"    return {rule + 1}, [", *rows, "    ]"]
     low, high = (", ".join(map(_bound, side)) for side in rules.spec.action_bounds)
     acting = rules.spec.head.pick({Continuous: _CLIPPING, Choice: _CHOOSING})

@@ -86,10 +86,8 @@ def explain(rules: Rules, obs: Float[jax.Array, "F"]) -> Explanation:
                 return Move(way * max(float(distance), 0.0), other)
         return None
 
-    conditions = [
-        Condition(text.condition_name(c), text.inequality(rules, c), bool(holds[c]), margin)
-        for c, margin in zip(clause, margins[clause].tolist(), strict=True)
-    ]
+    lines = [*text.plain(rules).conditions(rules).items()]
+    conditions = [Condition(*lines[c], bool(holds[c]), float(margins[c])) for c in clause]
     formulas = text.consequences(rules, rule - 1) if rule else []
     moves = {name: (move(f, -1), move(f, 1)) for f, name in enumerate(rules.spec.feature_names)}
     return Explanation(rule, conditions, formulas, action, moves, rules.spec)

@@ -12,9 +12,7 @@ _CELL = 'style="text-align:left;vertical-align:baseline;padding:.2em .6em"'
 
 def as_html(rules: Rules) -> str:
     rules = jax.device_get(rules)
-    conditions = [
-        (text.condition_name(c), [text.inequality(rules, c)]) for c in range(len(rules.thresholds))
-    ]
+    conditions = [(name, [line]) for name, line in text.plain(rules).conditions(rules).items()]
     cases = [
         (text.title(rule, share), text.premises(rules, rule), text.consequences(rules, rule))
         for rule, share in enumerate(rules.shares)

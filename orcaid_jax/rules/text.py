@@ -18,14 +18,48 @@ from orcaid_jax.rules.base import Rules
 _LINE_WIDTH = 100
 
 
+def number(value: SupportsFloat) -> str:
+    return repr(shortest_decimal(float(value))).removesuffix(".0")
+
+
+class Notation(NamedTuple):
+    """How a language writes a linear formula: a row of coefficients, and perhaps a constant."""
+
+    names: Sequence[str]
+    spell: Callable[[float], str] = number
+    times: str = " * "
+
+    def formula(self, row: Any) -> str:
+        return " ".join(filter(None, self.cells(row)))
+
+    def cells(self, row: Any) -> list[str]:
+        """One for each number of the row, which is empty for a 0."""
+        cells: list[str] = []
+        for value, name in zip(row, [*self.names, ""], strict=False):
+            size = self.spell(abs(value))
+            term = name if abs(value) == 1 and name else size + (name and self.times + name)
+            sign = ("- " if value < 0 else "+ ") if any(cells) else "-" * bool(value < 0)
+            cells.append(sign + term if value else "")
+        return cells if any(cells) else [*cells[:-1], self.spell(0)]
+
+    def conditions(self, rules: Rules, form: str = "{} <= {}") -> dict[str, str]:
+        """Each one's inequality, by its name."""
+        return {
+            condition_name(c): form.format(self.formula(weights), self.spell(limit))
+            for c, (weights, limit) in enumerate(zip(rules.weights, rules.thresholds, strict=True))
+        }
+
+
+def plain(rules: Rules) -> Notation:
+    return Notation([*map(quoted, rules.spec.feature_names)])
+
+
 def as_text(rules: Rules) -> str:
-    rules = jax.device_get(rules)
-    features = [quoted(name) for name in rules.spec.feature_names]
-    lines = []
+    rules, notation, lines = jax.device_get(rules), plain(rules), []
     if len(rules.thresholds):
         labels = [f"  {condition_name(c)}:" for c in range(len(rules.thresholds))]
         ends = [f"<= {number(threshold)}" for threshold in rules.thresholds]
-        lines += ["Conditions", *_table(labels, rules.weights, features, ends), ""]
+        lines += ["Conditions", *_table(labels, rules.weights, notation, ends), ""]
     for rule, share in enumerate(rules.shares):
         words, formulas = then(rules, rule)
         lines += [title(rule, share), *(f"  {premise}" for premise in premises(rules, rule))]
@@ -33,14 +67,9 @@ def as_text(rules: Rules) -> str:
         if formulas:
             width, leads = max(map(len, formulas)), ["" if words else "then", *[""] * len(formulas)]
             labels = [f"{a:>6} {name:<{width}} =" for a, name in zip(leads, formulas, strict=False)]
-            lines += _table(labels, [*formulas.values()], [*features, ""], [""] * len(formulas))
+            lines += _table(labels, formulas.values(), notation, [""] * len(formulas))
         lines.append("")
     return "\n".join([*lines, *footnotes(rules)])
-
-
-def inequality(rules: Rules, condition: int) -> str:
-    left = expression(rules.weights[condition], list(map(quoted, rules.spec.feature_names)))
-    return f"{left} <= {number(rules.thresholds[condition])}"
 
 
 def premises(rules: Rules, rule: int) -> list[str]:
@@ -52,15 +81,20 @@ def premises(rules: Rules, rule: int) -> list[str]:
 
 def consequences(rules: Rules, rule: int) -> list[str]:
     """A rule's one action or its formulas, each on one line."""
-    (words, formulas), names = then(rules, rule), [*map(quoted, rules.spec.feature_names), ""]
-    lines = [f"{action} = {expression(row, names)}" for action, row in formulas.items()]
-    return [words] * bool(words) + lines
+    (words, formulas), notation = then(rules, rule), plain(rules)
+    return [words] * bool(words) + [f"{a} = {notation.formula(row)}" for a, row in formulas.items()]
 
 
-def footnotes(rules: Rules) -> list[str]:
-    return [
-        f"{note} {', '.join(map(quoted, names))}".rstrip() for note, names in notes(rules).items()
-    ]
+def sentence(rules: Rules, rule: int, bold: str, code: Callable[[str], str]) -> str:
+    """What stands before a rule's formulas in a document."""
+    (words, formulas), clauses = then(rules, rule), [*map(conjunction, rules.literals(rule))]
+    when = f"If {', or '.join(map(bold.format, clauses))}, then" if all(clauses) else "Always"
+    return f"{when} {words if formulas else code(words)}".rstrip()
+
+
+def footnotes(rules: Rules, code: Callable[[str], str] = str) -> list[str]:
+    notes = ((note, map(quoted, names)) for note, names in notes_of(rules).items())
+    return [f"{note} {', '.join(map(code, names))}".rstrip() for note, names in notes]
 
 
 def condition_name(index: int) -> str:
@@ -79,10 +113,6 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def number(value: SupportsFloat) -> str:
-    return repr(shortest_decimal(float(value))).removesuffix(".0")
-
-
 def assignments(names: Sequence[str], values: Any) -> str:
     return ", ".join(f"{quoted(n)} = {number(v)}" for n, v in zip(names, values, strict=True))
 
@@ -90,15 +120,6 @@ def assignments(names: Sequence[str], values: Any) -> str:
 def decision(spec: Spec, action: np.ndarray) -> str:
     """What a policy returned, in words."""
     return spec.head.pick(_WORDING).decision(spec, action) or "no action"
-
-
-def expression(
-    coefficients: Any,
-    names: Sequence[str],
-    spell: Callable[[float], str] = number,
-    times: str = " * ",
-) -> str:
-    return " ".join(filter(None, _cells(coefficients, names, spell, times)))
 
 
 def formula_rows(rules: Rules, rule: int) -> Float[np.ndarray, "A F+1"]:
@@ -139,26 +160,10 @@ def fence_for(text: str, shortest: int = 1) -> str:
     return "`" * max(1 + max(map(len, re.findall("`*", text))), shortest)
 
 
-def _cells(
-    coefficients: np.ndarray,
-    names: Sequence[str],
-    spell: Callable[[float], str] = number,
-    times: str = " * ",
-) -> list[str]:
-    """A linear formula, with one cell for each coefficient. An empty name marks the constant."""
-    cells: list[str] = []
-    for value, name in zip(coefficients, names, strict=True):
-        size = spell(abs(value))
-        term = name if abs(value) == 1 and name else f"{size}{times}{name}" if name else size
-        sign = ("- " if value < 0 else "+ ") if any(cells) else "-" * bool(value < 0)
-        cells.append(sign + term if value else "")
-    return cells if any(cells) else [*cells[:-1], spell(0)]
-
-
-def _table(labels: list[str], rows: Any, names: list[str], ends: list[str]) -> list[str]:
+def _table(labels: list[str], rows: Any, notation: Notation, ends: list[str]) -> list[str]:
     """Formulas with each feature in a column of its own, or wrapped if that is too wide."""
     pad = max(map(len, labels))
-    cells = [_cells(row, names) for row in rows]
+    cells = [notation.cells(row) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligned = [
         " ".join(
@@ -178,7 +183,7 @@ def _table(labels: list[str], rows: Any, names: list[str], ends: list[str]) -> l
     return lines
 
 
-def notes(rules: Rules) -> dict[str, list[str]]:
+def notes_of(rules: Rules) -> dict[str, list[str]]:
     """What holds for all rules: each sentence, with the names of the actions that end it."""
     sentences = ["Where no rule fires, the teacher acts."] * rules.defers
     return {sentence: [] for sentence in sentences} | rules.spec.head.pick(_WORDING).notes(rules)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from orcaid_jax.rules.text import expression, quoted
+from orcaid_jax.rules.text import Notation, quoted
 from orcaid_jax.verify.scope import Scope
 from orcaid_jax.verify.statements import Inequality, inequalities
 
@@ -59,7 +59,7 @@ def _moved(
         equation = any((row == -other).all() for other, _ in bounds)
         stays = not row[:-1][moves].any() or (equation and by < 0)
         sign = np.sign(next(filter(None, row[:-1]), 1))
-        left = expression(sign * row[:-1], list(map(quoted, names)), "{:.12g}".format)
+        left = Notation([*map(quoted, names)], "{:.12g}".format).formula(sign * row[:-1])
         limit = -sign * (row[-1] + by * (not stays)) + 0
         yield f"{left} {'>' if sign > 0 else '<'}{'=' * (not strict)} {limit:.12g}"
 
