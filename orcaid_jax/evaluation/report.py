@@ -14,6 +14,10 @@ from orcaid_jax.kernels.statistics import Interval, interval
 Figure = Any  # a float or None; an array in a trace or a batch
 
 
+def _mean_of(name: str, doc: str) -> Figure:
+    return property(lambda report: report._mean(name), doc=doc)
+
+
 @pytree
 class Report:
     """Returns and fidelity on fresh episodes. Intervals are 95%, and need two episodes.
@@ -46,15 +50,12 @@ class Report:
     agreements: Float[Array, "E"] | None = None
     paired: bool = static(default=True)
 
-    @property
-    def mean_return(self) -> Figure:
-        """The policy's mean return."""
-        return self._mean("return")
-
-    @property
-    def teacher_return(self) -> Figure:
-        """The teacher's mean return."""
-        return self._mean("teacher_return")
+    mean_return = _mean_of("return", "The policy's mean return.")
+    teacher_return = _mean_of("teacher_return", "The teacher's mean return.")
+    win_rate = _mean_of("win_rate", "The share of episodes that the policy won.")
+    teacher_win_rate = _mean_of("teacher_win_rate", "The share of episodes that the teacher won.")
+    consistency = _mean_of("consistency", "For discrete actions, the mean of `agreements`.")
+    phi = _mean_of("phi", "FIPE's score: the mean of consistency and of return, scaled to [0, 1].")
 
     @property
     @np.errstate(all="ignore")
@@ -64,26 +65,6 @@ class Report:
             return None
         xp, (top, bottom) = self._xp, (side.mean(axis=-1) for side in self._ratio_sides())
         return self._figure(xp.where(xp.sign(top) * xp.sign(bottom) > 0, top / bottom, np.nan))
-
-    @property
-    def win_rate(self) -> Figure:
-        """The share of episodes that the policy won."""
-        return self._mean("win_rate")
-
-    @property
-    def teacher_win_rate(self) -> Figure:
-        """The share of episodes that the teacher won."""
-        return self._mean("teacher_win_rate")
-
-    @property
-    def consistency(self) -> Figure:
-        """For discrete actions, the mean of `agreements`."""
-        return self._mean("consistency")
-
-    @property
-    def phi(self) -> Figure:
-        """FIPE's combined score: the mean of consistency and of return, scaled to [0, 1]."""
-        return self._mean("phi")
 
     def as_dict(self) -> dict[str, Any]:
         """All figures of one report, with their intervals. It works outside `jit` only."""
