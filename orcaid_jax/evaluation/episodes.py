@@ -74,7 +74,7 @@ def evaluate_all(
     check_count("episodes", episodes, 1, MAX_EPISODES)
     key, env = as_key(key), make(env)
     for policy in policies:
-        check_fit(policy, task_for(env, policy))
+        _check_fit(policy, task_for(env, policy))
     env, other = wrap(env, teacher, players=[*policies, teacher])
     actors = [wrap(env, completed(policy, other), "policy")[1] for policy in policies]
     if is_traced((key, actors, other)) and not runs_on_device(env, *actors, other):
@@ -207,7 +207,14 @@ def _summarise(
     )
 
 
-def check_fit(policy: PolicyFn, env: Adapter) -> None:
+def task_and_teacher(env: Any, rules: PolicyFn, teacher: PolicyFn | None) -> tuple[Adapter, Any]:
+    """The task as these rules play it, if they fit it, and the teacher as an `Actor` or None."""
+    env, actor = wrap(make(env), teacher, players=[rules])
+    _check_fit(rules, env)
+    return env, actor
+
+
+def _check_fit(policy: PolicyFn, env: Adapter) -> None:
     """Refuse rules or a student made for other shapes, or whose fit failed."""
     spec = getattr(policy, "spec", None)
     if not isinstance(spec, Spec):

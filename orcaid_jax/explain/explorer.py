@@ -15,7 +15,7 @@ from orcaid_jax.core.atomic import check_writable, write_bytes
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.policy import PolicyFn
-from orcaid_jax.explain.recording import Recording, record
+from orcaid_jax.explain.recording import Recording, as_lists, record
 from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules import text
 from orcaid_jax.rules.ruleset import RuleSet
@@ -78,8 +78,8 @@ def contents(rules: RuleSet, recordings: list[Recording]) -> dict[str, Any]:
         raise OrcaidError(
             f"with their zeros, the rules pass a page's limit of {_MAX_NUMBERS:,} numbers"
         )
-    seen = np.vstack([each.states for each in recordings]) if recordings else None
-    lows, highs = _ranges(rules, seen)
+    seen = np.vstack([each["states"] for each in recordings]) if recordings else None
+    (lows, highs), lines = _ranges(rules, seen), text.plain(rules).conditions(rules).values()
     return {
         "summary": f"{len(rules)} rule{'s' * (len(rules) != 1)} of size {rules.size}",
         "discrete": spec.discrete,
@@ -90,15 +90,11 @@ def contents(rules: RuleSet, recordings: list[Recording]) -> dict[str, Any]:
             {"name": v.name, "binary": v.binary, "low": low, "high": high}
             for v, low, high in zip(spec.features, lows.tolist(), highs.tolist(), strict=True)
         ],
-        "start": _plain(_start(rules, lows, highs) if seen is None else seen[0]),
+        "start": as_lists(_start(rules, lows, highs) if seen is None else seen[0]),
         "actions": described(spec)["actions"],
         "conditions": [
-            {
-                "text": line,
-                "weights": _plain(rules.weights[c]),
-                "limit": _plain(rules.thresholds[c]),
-            }
-            for c, line in enumerate(text.plain(rules).conditions(rules).values())
+            {"text": line, "weights": as_lists(weights), "limit": as_lists(limit)}
+            for line, weights, limit in zip(lines, rules.weights, rules.thresholds, strict=True)
         ],
         "rules": [
             {
@@ -106,19 +102,12 @@ def contents(rules: RuleSet, recordings: list[Recording]) -> dict[str, Any]:
                 "clauses": rules.literals(rule),
                 "premises": text.premises(rules, rule),
                 "formulas": text.consequences(rules, rule),
-                "gains": _plain(rules.gains[rule]),
-                "offsets": _plain(rules.offsets[rule]),
+                "gains": as_lists(rules.gains[rule]),
+                "offsets": as_lists(rules.offsets[rule]),
             }
             for rule, share in enumerate(rules.shares)
         ],
-        "episodes": [
-            {
-                "title": title,
-                "states": _plain(states),
-                "teacher": None if its is None else _plain(its),
-            }
-            for title, states, its in recordings
-        ],
+        "episodes": recordings,
     }
 
 
@@ -132,10 +121,6 @@ def render(data: dict[str, Any]) -> Page:
     return Page(
         Template(source("page.html")).substitute(style=source("page.css"), data=safe, script=script)
     )
-
-
-def _plain(values: Any) -> Any:
-    return as_printed(values).tolist()
 
 
 def _ranges(rules: RuleSet, seen: Float[np.ndarray, "N F"] | None) -> Float[np.ndarray, "2 F"]:

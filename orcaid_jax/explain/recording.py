@@ -1,17 +1,17 @@
 """Episodes for the explorer to scrub through."""
 
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.core.errors import OrcaidError, Status, raise_on
 from orcaid_jax.core.policy import PolicyFn, act_on_rows
 from orcaid_jax.core.settings import as_key, check_count
-from orcaid_jax.envs import make
 from orcaid_jax.envs.rollout import rollout
-from orcaid_jax.evaluation.episodes import check_fit
+from orcaid_jax.evaluation.episodes import task_and_teacher
+from orcaid_jax.kernels.decimals import as_printed
 from orcaid_jax.rules.override import completed
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.teachers.wrapping import wrap
@@ -19,12 +19,12 @@ from orcaid_jax.teachers.wrapping import wrap
 _MAX_NUMBERS = 5_000_000  # about 50 MB of page
 
 
-class Recording(NamedTuple):
-    """One episode. Of a team, it follows the first agent."""
+class Recording(TypedDict):
+    """One episode, as the page reads it. Of a team, it follows the first agent."""
 
     title: str
-    states: Float[np.ndarray, "T F"]
-    teacher: Float[np.ndarray, "T *A"] | None  # what it does, or would do, in those states
+    states: list[list[float]]
+    teacher: list | None  # what it does, or would do, in those states
 
 
 def record(
@@ -35,8 +35,7 @@ def record(
         if teacher is not None:
             raise OrcaidError("a teacher needs an environment to play in; give that too")
         return []
-    env, other = wrap(make(env), teacher, players=[rules])
-    check_fit(rules, env)
+    env, other = task_and_teacher(env, rules, teacher)
     check_count("episodes", episodes, 1, 100)
     width = len(env.spec.features) + len(env.spec.actions)
     if 2 * episodes * env.horizon * width > _MAX_NUMBERS:
@@ -56,7 +55,11 @@ def record(
             if other is not None:
                 values = np.asarray(act_on_rows(other, obs, alive))
                 raise_on(Status.TEACHER * (not np.isfinite(values).all()))
-                its = env.spec.head.action(np, values, obs)[alive]
+                its = as_lists(env.spec.head.action(np, values, obs)[alive])
             title = f"{player}, start {number + 1}: return {played.returns[number]:.5g}"
-            recordings.append(Recording(title, obs[alive], its))
+            recordings.append(Recording(title=title, states=as_lists(obs[alive]), teacher=its))
     return recordings
+
+
+def as_lists(values: Any) -> Any:
+    return as_printed(values).tolist()

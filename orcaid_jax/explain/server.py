@@ -17,12 +17,10 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
 from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.settings import check_count
-from orcaid_jax.envs import make
+from orcaid_jax.evaluation.episodes import task_and_teacher
 from orcaid_jax.explain.explorer import contents, render
-from orcaid_jax.explain.recording import record
-from orcaid_jax.kernels.decimals import as_printed
+from orcaid_jax.explain.recording import as_lists, record
 from orcaid_jax.rules.simplify import RulesLike, simplify
-from orcaid_jax.teachers.wrapping import wrap
 
 _LOOPBACK = "127.0.0.1"
 _MAX_BYTES = 2**17
@@ -58,26 +56,25 @@ def serve(
     """
     check_count("port", port, 0, 65_535)
     rules = simplify(rules)
-    env, actor = wrap(make(env), teacher, players=[rules])
+    env, actor = task_and_teacher(env, rules, teacher)
     setter = optional_import("orcaid_jax.envs.set_state", "gymnasium").StateSetter(env)
     data = contents(rules, record(key, env, rules, teacher, episodes))
     page = render(data | {"controls": [control._asdict() for control in setter.controls]})
 
-    def pose(values: list[float]) -> dict[str, Any]:
+    def set_state(values: list[float]) -> dict[str, Any]:
         if len(values) != len(setter.controls):
             raise OrcaidError(f"the state has {len(setter.controls)} numbers, not {len(values)}")
         obs = setter.observe(values)
-        answer = {"state": as_printed(obs).tolist(), "picture": _data_url(setter.picture())}
+        answer = {"state": as_lists(obs), "picture": _data_url(setter.picture())}
         if actor is not None:
-            answer["teacher"] = env.spec.head.action(
-                np, np.asarray(actor.values(obs)), obs
-            ).tolist()
+            scores = np.asarray(actor.values(obs))
+            answer["teacher"] = env.spec.head.action(np, scores, obs).tolist()
         return answer
 
-    pose([control.value for control in setter.controls])  # so that a failure to draw comes first
+    set_state([control.value for control in setter.controls])  # a failure to draw must come first
     try:
         # One thread, since OpenGL draws only on that which it started on.
-        server = HTTPServer((_LOOPBACK, port), _handler(page.html.encode(), pose))
+        server = HTTPServer((_LOOPBACK, port), _handler(page.html.encode(), set_state))
     except OSError as error:
         raise OrcaidError(f"cannot serve on port {port}: {error.strerror}") from error
     with server, contextlib.suppress(KeyboardInterrupt):
@@ -85,45 +82,38 @@ def serve(
         server.serve_forever()
 
 
-def _handler(page: bytes, pose: Callable[[list[float]], Any]) -> type[BaseHTTPRequestHandler]:
+def _handler(page: bytes, set_state: Callable[[list[float]], Any]) -> type[BaseHTTPRequestHandler]:
     class Handler(BaseHTTPRequestHandler):
         timeout = 1  # browsers open spare connections, which would otherwise hold the one thread
 
         def do_GET(self) -> None:
-            if self._allowed("/"):
-                self._reply(HTTPStatus.OK, "text/html", page)
-
-        def do_POST(self) -> None:
-            if not self._allowed("/state"):
-                return
-            try:
-                length = int(self.headers["Content-Length"] or 0)
-                values = _STATE.validate_json(self.rfile.read(min(max(length, 0), _MAX_BYTES)))
-                answer = json.dumps(pose(values), allow_nan=False)
-            except ValueError as error:
-                self._reply(HTTPStatus.BAD_REQUEST, "text/plain", str(error).encode())
-            else:
-                self._reply(HTTPStatus.OK, "application/json", answer.encode())
-
-        def _allowed(self, path: str) -> bool:
-            """Other sites must reach it neither from their pages nor by a name that they rebind."""
-            host = self.headers["Host"] or ""
-            local = host.partition(":")[0] in (_LOOPBACK, "localhost")
-            if not local or self.headers["Origin"] not in (None, f"http://{host}"):
-                self.send_error(HTTPStatus.FORBIDDEN)
-            elif self.path != path:
-                self.send_error(HTTPStatus.NOT_FOUND)
-            else:
-                return True
-            return False
-
-        def _reply(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+            status, kind, body = self._answer()
             self.send_response(status)
             self.send_header("Content-Type", f"{kind}; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
             with contextlib.suppress(ConnectionError):  # the page was closed
                 self.end_headers()
                 self.wfile.write(body)
+
+        do_POST = do_GET
+
+        def _answer(self) -> tuple[HTTPStatus, str, bytes]:
+            # Other sites must reach it neither from their pages nor by a name that they rebind.
+            host = self.headers["Host"] or ""
+            local = host.partition(":")[0] in (_LOOPBACK, "localhost")
+            if not local or self.headers["Origin"] not in (None, f"http://{host}"):
+                return HTTPStatus.FORBIDDEN, "text/plain", b"Forbidden"
+            if (self.command, self.path) == ("GET", "/"):
+                return HTTPStatus.OK, "text/html", page
+            if (self.command, self.path) != ("POST", "/state"):
+                return HTTPStatus.NOT_FOUND, "text/plain", b"Not found"
+            try:
+                length = int(self.headers["Content-Length"] or 0)
+                values = _STATE.validate_json(self.rfile.read(min(max(length, 0), _MAX_BYTES)))
+                answer = json.dumps(set_state(values), allow_nan=False)
+            except ValueError as error:
+                return HTTPStatus.BAD_REQUEST, "text/plain", str(error).encode()
+            return HTTPStatus.OK, "application/json", answer.encode()
 
         def log_message(self, format: str, *args: Any) -> None:
             pass

@@ -12,13 +12,11 @@ from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.progress import Progress
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.settings import as_key, as_scalar, check_count
-from orcaid_jax.envs import make
-from orcaid_jax.evaluation.episodes import MAX_EPISODES, check_fit, evaluate_all
+from orcaid_jax.evaluation.episodes import MAX_EPISODES, evaluate_all, task_and_teacher
 from orcaid_jax.evaluation.report import Report
 from orcaid_jax.improvement.evolution import evolve_return
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import RulesLike, simplify
-from orcaid_jax.teachers.wrapping import wrap
 
 # Sets the search's start states apart from those of a distillation or evaluation with the same key.
 _SEARCH_STREAM = 0xF17E
@@ -85,8 +83,7 @@ def finetune(
     if is_traced((key, env, rules, teacher, max_error_rise)):
         raise OrcaidError("finetune compiles its own search: call it outside jit and vmap")
     key, rules = as_key(key), simplify(rules)
-    env, actor = wrap(make(env), teacher, players=[rules])
-    check_fit(rules, env)
+    env, actor = task_and_teacher(env, rules, teacher)
     if rules.defers:
         raise OrcaidError("these rules leave some states to a teacher; tune rules that cover all")
     check_count("episodes", episodes, 1, MAX_EPISODES)

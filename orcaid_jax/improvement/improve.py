@@ -14,10 +14,9 @@ from orcaid_jax.core.policy import PolicyFn
 from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.settings import as_key, check_count
-from orcaid_jax.envs import make
 from orcaid_jax.envs.failures import reported_callbacks
 from orcaid_jax.envs.rollout import rollout
-from orcaid_jax.evaluation.episodes import check_fit, evaluate
+from orcaid_jax.evaluation.episodes import evaluate, task_and_teacher
 from orcaid_jax.evaluation.report import Report, gain_interval
 from orcaid_jax.improvement.candidates import confirmed, enough_episodes, play
 from orcaid_jax.improvement.mirrors import Mirror, MirrorHead, MirrorOptions, mirrored, trimmed
@@ -26,7 +25,6 @@ from orcaid_jax.loop.labels import sample_states
 from orcaid_jax.rules.override import Override
 from orcaid_jax.rules.ruleset import RuleSet
 from orcaid_jax.rules.simplify import RulesLike, simplify
-from orcaid_jax.teachers.wrapping import wrap
 
 _LEVEL = 0.05
 _CONFIRMING = 4  # times the episodes of a candidate
@@ -134,8 +132,7 @@ def improve(
     if is_traced((key, env, rules, teacher)):
         raise OrcaidError("improve compiles its own search: call it outside jit and vmap")
     key, rules = as_key(key), simplify(rules)
-    env, actor = wrap(make(env), teacher, players=[rules])
-    check_fit(rules, env)
+    env, actor = task_and_teacher(env, rules, teacher)
     which, axes = (np.asarray(option).tolist() for option in (which, axes))
     options = MirrorOptions(which, axes, head, actions, centre or {})
     options.check(rules)
