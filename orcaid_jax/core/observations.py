@@ -15,6 +15,7 @@ from orcaid_jax.core.spec import Spec, choices
 
 _BLOCK_ROWS = 1024  # at a time, which bounds memory
 _NUMERIC = jax.Array, np.ndarray, np.generic, numbers.Number
+_OfOneRow = Callable[[Any, Array], Array]
 
 
 def as_batch(spec: Spec, obs: Any, legal: ArrayLike | None = None) -> Float[Array, "*N F"]:
@@ -52,9 +53,7 @@ def as_observation(spec: Spec, obs: Any, legal: ArrayLike | None = None) -> Floa
     return obs
 
 
-def over_rows(
-    method: Callable[[Any, Array], Array], policy: Any, obs: Float[Array, "*N F"]
-) -> Array:
+def over_rows(method: _OfOneRow, policy: Any, obs: Float[Array, "*N F"]) -> Array:
     """A policy's method of one observation, applied to each. It compiles once for each shape."""
     if all(isinstance(leaf, _NUMERIC) for leaf in jax.tree.leaves(policy)):
         return _compiled(method, policy, obs)
@@ -65,9 +64,7 @@ def over_rows(
 
 
 @jax.jit(static_argnums=0)
-def _compiled(
-    method: Callable[[Any, Array], Array], policy: Any, obs: Float[Array, "*N F"]
-) -> Array:
+def _compiled(method: _OfOneRow, policy: Any, obs: Float[Array, "*N F"]) -> Array:
     if obs.ndim == 1:
         return method(policy, obs)
     rows = obs.reshape(-1, obs.shape[-1])

@@ -24,6 +24,7 @@ from orcaid_jax.improvement.candidates import confirmed
 from orcaid_jax.improvement.perturbation import Scales
 from orcaid_jax.kernels.decimals import tidy
 from orcaid_jax.kernels.moments import divide
+from orcaid_jax.loop.control import for_each
 from orcaid_jax.loop.labels import label, sample_states
 from orcaid_jax.rules.partition import free_conditions
 from orcaid_jax.rules.ruleset import RuleSet
@@ -48,6 +49,9 @@ class _Search:
     max_rise: Float[Array, ""] | None
     generations: int = static()
     population: int = static()
+
+    def candidates(self, changes: Perturbation) -> RuleSet:
+        return jax.vmap(self.scales.perturbed, (None, 0))(self.rules, changes)
 
 
 class _Trial(NamedTuple):
@@ -141,11 +145,7 @@ def _ask(search: _Search, state: Any, number: Array) -> tuple[Perturbation, Rule
     strategy = _strategy(search)
     keys = jax.random.split(jax.random.fold_in(search.key, number), 1 + _trial_episodes(search.env))
     changes = jax.tree.map(jnp.float32, strategy.ask(keys[0], state, strategy.default_params)[0])
-    return (
-        changes,
-        jax.vmap(search.scales.perturbed, (None, 0))(search.rules, changes),
-        keys[1:],
-    )
+    return changes, search.candidates(changes), keys[1:]
 
 
 @jax.jit
@@ -177,16 +177,15 @@ def _driven(search: _Search, progress: Progress) -> Perturbation:
 @jax.jit
 def _finalists(search: _Search, path: Perturbation) -> RuleSet:
     """The search's mean at evenly spaced generations, the last one first."""
-    picked = take(path, slice(None, None, -max(search.generations // _FINALISTS, 1)))
-    return jax.vmap(search.scales.perturbed, (None, 0))(search.rules, picked)
+    every = max(search.generations // _FINALISTS, 1)
+    return search.candidates(take(path, slice(None, None, -every)))
 
 
 def _trials(search: _Search, keys: PRNGKeyArray, candidates: RuleSet) -> _Trial:
     if runs_on_device(search.env):
         returns = _returns_on_device(keys, search.env, candidates)
     else:
-        each = (take(candidates, i) for i in range(len(candidates.shares)))
-        returns = jnp.stack([returns_of(keys, search.env, rules) for rules in each])
+        returns = for_each(partial(returns_of, keys, search.env), candidates)
     return _Trial(returns.mean(axis=1), _excess(search, candidates))
 
 

@@ -1,6 +1,5 @@
 """From a fitted tree to rules that act the same."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import jax
@@ -113,21 +112,14 @@ def _paths(tree: Tree) -> tuple[Float[np.ndarray, "C F+1"], list[tuple[Clause, i
     nodes = np.column_stack([tidy(tree.weights), tidy(tree.thresholds)])
     planes, first, plane_of_node = np.unique(nodes, axis=0, return_index=True, return_inverse=True)
     order = np.argsort(first)
-    condition_of_node = np.argsort(order)[plane_of_node.ravel()]
-    return planes[order], list(_leaves(tree, condition_of_node, 0, frozenset()))
-
-
-def _leaves(
-    tree: Tree, condition_of_node: np.ndarray, node: int, path: Clause
-) -> Iterator[tuple[Clause, int]]:
-    """Each reachable leaf's conditions and region."""
-    splits = len(tree.thresholds)
-    if node >= splits:
-        yield path, int(tree.region[node - splits])
-        return
-    for child, holds in (2 * node + 1, True), (2 * node + 2, False):
-        if tree.weights[node].any():
-            literal = int(condition_of_node[node]), holds
-            yield from _leaves(tree, condition_of_node, child, path | {literal})
-        elif holds == (tree.thresholds[node] >= 0):
-            yield from _leaves(tree, condition_of_node, child, path)
+    conditions = np.argsort(order)[plane_of_node.ravel()].tolist()
+    paths: dict[int, Clause] = {0: frozenset()}  # by node, until only reachable leaves are left
+    for node, condition in enumerate(conditions):
+        if (path := paths.pop(node, None)) is None:
+            continue
+        for child, holds in (2 * node + 1, True), (2 * node + 2, False):
+            if tree.weights[node].any():
+                paths[child] = path | {(condition, holds)}
+            elif holds == (tree.thresholds[node] >= 0):
+                paths[child] = path
+    return planes[order], [(path, int(tree.region[n - len(nodes)])) for n, path in paths.items()]

@@ -86,7 +86,12 @@ def as_json(rules: RuleSet) -> str:
 def from_document(document: dict[str, Any]) -> RuleSet:
     file = _File.model_validate(document)
     spec, conditions = file.spec, list(file.conditions)
-    _check_size(file)
+    lines = len(conditions) + len(file.rules) * len(spec.actions)
+    owners = [r for r, rule in enumerate(file.rules) for _ in rule.when]
+    if lines * len(spec.features) + len(owners) * len(conditions) > _MAX_NUMBERS:
+        raise OrcaidError(
+            f"with its zeros, it holds more than the limit of {_MAX_NUMBERS:,} numbers"
+        )
     if negated := [name for name in conditions if name.startswith("not ")]:
         raise OrcaidError(f"at conditions.{negated[0]}: a name cannot start with 'not '")
 
@@ -114,7 +119,7 @@ def from_document(document: dict[str, Any]) -> RuleSet:
         weights=jnp.array(weights, jnp.float32).reshape(len(conditions), len(spec.features)),
         thresholds=jnp.array([c.at_most for c in file.conditions.values()], jnp.float32),
         clauses=jnp.array(clauses, jnp.int8),
-        rule_of_clause=jnp.array([r for r, rule in enumerate(file.rules) for _ in rule.when]),
+        rule_of_clause=jnp.array(owners),
         gains=jnp.array(gains, jnp.float32),
         offsets=jnp.array(offsets, jnp.float32),
         shares=jnp.asarray(np.array([rule.share for rule in file.rules], np.float32)),
@@ -133,15 +138,6 @@ def _heads(rule: _Rule, spec: Spec, at: str) -> dict[str, _Head]:
     given = {rule.then: _Head(offset=1)} if isinstance(rule.then, str) else rule.then
     heads = zip(spec.action_names, dense(given, spec.action_names, "action", at), strict=True)
     return {f"{at}.{name}": head or _Head() for name, head in heads}
-
-
-def _check_size(file: _File) -> None:
-    lines = len(file.conditions) + len(file.rules) * len(file.actions)
-    clauses = sum(len(rule.when) for rule in file.rules)
-    if lines * len(file.features) + clauses * len(file.conditions) > _MAX_NUMBERS:
-        raise OrcaidError(
-            f"with its zeros, it holds more than the limit of {_MAX_NUMBERS:,} numbers"
-        )
 
 
 def _layout(value: Any, indent: str = "") -> str:

@@ -1,6 +1,6 @@
 """Seeds, settings and teachers in one compiled program, on all devices."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -101,12 +101,15 @@ def sweep(
             )
         return evaluated(_labelled(all_at_once(common, cases, mesh, batch), cases))
 
-    store, finished = None, []
+    store, finished, done, progress = None, [], 0, progress or ignore_progress
     if checkpoint is not None:
         name = run_name(env, teachers, (cases, common.student, common.method))
         store = Checkpoints(checkpoint, name, mesh.is_multi_process)
-        finished = list(_restored(store, run_shapes(*common.problem(take(cases, 0)))))
-    done, progress = sum(len(part.chosen) for part in finished), progress or ignore_progress
+        like = run_shapes(*common.problem(take(cases, 0)))
+        # A part's number is the count of runs before it, so sweeps with other batches may mix.
+        while (part := store.load(done, like)) is not None:
+            finished.append(part)
+            done += len(part.chosen)
     try:
         progress(done, len(cases.seed))
         for part in parts(common, cases, mesh, batch, done):
@@ -120,14 +123,6 @@ def sweep(
         if finished:
             raise Interrupted(_labelled(_joined(finished), cases)) from None
         raise KeyboardInterrupt from None  # not a single run's, which has no table
-
-
-def _restored(store: Checkpoints, like: Run) -> Iterator[Run]:
-    """A part's number is the count of runs before it, so sweeps with other batches may mix."""
-    done = 0
-    while (part := store.load(done, like)) is not None:
-        yield part
-        done += len(part.chosen)
 
 
 def _joined(results: Iterable[T]) -> T:

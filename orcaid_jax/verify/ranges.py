@@ -116,10 +116,12 @@ def geometry_for(kind: type[Head], rules: RulesLike, timeout: float) -> Geometry
 
 
 def covering(scope: Scope) -> list[tuple[Geometry, list[tuple[Region, int]]]]:
-    """The cells that a measure must take in, by arithmetic. Some rule must always act."""
+    """By arithmetic, the cells whose worst value holds for `covered_region`. A rule must act."""
+    geometry, (*wider, narrowest) = scope.geometry, scope.attempts()
+    views = [(geometry.exact(), scope.region)] * bool(wider) + [(geometry, narrowest.region)]
     return [
         (view, [(cell.region, _rule(scope, cell)) for cell in view.cells(region)])
-        for view, region in scope.measured()
+        for view, region in views
     ]
 
 

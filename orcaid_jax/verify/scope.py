@@ -89,13 +89,6 @@ class Scope:
             for view, (box, covered) in zip(views, boxes, strict=True)
         ]
 
-    def measured(self) -> Iterator[tuple[Geometry, Region]]:
-        """Where to take a measure, whose worst value then holds for `covered_region`."""
-        *wider, narrowest = self.attempts()
-        if wider:
-            yield self.geometry.exact(), self.region
-        yield self.geometry, narrowest.region
-
     def _grown(self, box: Coverage) -> Region:
         """A state may have met what is given before it was rounded, or only in float32."""
         rows, strict = self.region.rows, self.region.strict

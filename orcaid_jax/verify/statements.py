@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -20,11 +19,8 @@ _COMPARISONS = {
     ast.Gt: ((-1,), True),
     ast.Eq: ((1, -1), False),
 }
-
-
-class Inequality(NamedTuple):
-    row: Float[np.ndarray, "D+1"]  # at least 0, or above 0 if strict
-    strict: bool
+# A row that is at least 0, and whether it must be above 0.
+Inequality = tuple[Float[np.ndarray, "D+1"], bool]
 
 
 def inequalities(text: str, names: Sequence[str]) -> list[Inequality]:
@@ -41,7 +37,7 @@ def inequalities(text: str, names: Sequence[str]) -> list[Inequality]:
             raise OrcaidError(f"in {text!r}: {error}") from error
         if not (np.abs(row) <= LARGEST).all():
             raise OrcaidError(f"in {text!r}: a number is too large for float32, or divided by 0")
-        found += [Inequality(sign * row, strict) for sign in signs]
+        found += [(sign * row, strict) for sign in signs]
     return found
 
 
