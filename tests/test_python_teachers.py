@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from doors import doors, pay
+from support import FIXTURES
 
 import orcaid_jax as ox
 from orcaid_jax.cli import main
@@ -313,6 +314,13 @@ def orcaid(write, monkeypatch, capsys):
     write(MODULE)
     monkeypatch.setattr("orcaid_jax.cli.running.compilation_cache", contextlib.nullcontext)
     return run
+
+
+def test_what_a_teacher_prints_stays_out_of_the_results(orcaid, write):
+    write("def act(obs):\n    print('thinking')\n    return 0.0")
+    rules = str(FIXTURES / "pendulum.json")
+    status, figures, errors = orcaid("evaluate", rules, "--teacher", "mine:act", "--json")
+    assert (status, json.loads(figures)["episodes"]) == (0, 100) and "thinking" in errors
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import jax
 
 import orcaid_jax as ox
 from orcaid_jax.cli import advice, files, inputs
-from orcaid_jax.cli.progress import progress_bar
+from orcaid_jax.cli.progress import prints_aside, progress_bar
 
 Saved = Any  # what ox.save takes and ox.load returns: rules, a kNN or an SVM
 
@@ -70,7 +70,8 @@ def _distill(
     publish(rules := _readable(run.policy, student), options.out)
     if temporary:
         files.discard(folder)
-    report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
+    with prints_aside():
+        report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     print(report, flush=True)
     return run, rules, report
 
@@ -105,7 +106,8 @@ def evaluate(options: Namespace) -> None:
     """Play saved rules on fresh episodes, and compare them with a teacher."""
     rules, (env, teacher) = ox.load(options.rules), inputs.task_and_teacher(options)
     key = jax.random.key(options.seed)
-    report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
+    with prints_aside():
+        report = ox.evaluate(key, env, rules, teacher=teacher, episodes=options.episodes)
     if options.json:
         count = len(rules) if isinstance(rules, ox.RuleSet) else None
         print(json.dumps({"size": int(rules.size), "rules": count} | report.as_dict(), indent=2))
