@@ -93,94 +93,101 @@ def _in_step(
     teacher: Actor | None,
     share: Float[Array, ""],
 ) -> Episodes:
-    def values_of(actor: Actor, rows: Float[Array, "N F"], acts: Bool[Array, ""]) -> Array:
+    def own_values(actor: Actor, rows: Float[Array, "N F"], acts: Bool[Array, ""]) -> Array:
         nothing = jnp.zeros((len(rows), len(env.spec.actions)), jnp.float32)
         return jax.lax.cond(acts, lambda: jax.vmap(actor.values)(rows), lambda: nothing)
 
-    def step(carry: Any) -> Any:
-        time, state, obs, acting, log = carry
-        rows, taught = obs.reshape(acting.size, -1), turns[time].repeat(env.agents)
+    def values_of(rows: Float[Array, "N F"], _: Array, taught: Bool[Array, "N"]) -> Array:
         if teacher is None:
-            values = jax.vmap(policy.values)(rows)
-        else:
-            its, own = values_of(teacher, rows, share > 0), values_of(policy, rows, share < 1)
-            values = jnp.where(taught[:, None], its, own)
-        actions, checks = _decide(jnp, env, rows, values, acting.ravel(), taught)
-        state, next_obs, reward, done, living, won = jax.vmap(_advance, (None, 0, 0))(
-            env, state, actions
-        )
-        next_obs = jnp.float32(next_obs).reshape(obs.shape)
-        going = acting.any(axis=1)
-        reward, done = jnp.reshape(reward, going.shape), jnp.reshape(done, going.shape)
-        log = Episodes(
-            log.obs.at[:, time].set(jnp.where(acting[..., None], obs, 0)),
-            log.alive.at[:, time].set(acting),
-            log.returns + jnp.where(going, reward, 0).astype(jnp.float32),
-            log.wins | (going & won),
-            log.status,
-        )
-        log, living = _checked(
-            jnp,
-            log,
-            (going & ~done)[:, None] & _by_agent(living),
-            *checks,
-            (acting & _broken(jnp, next_obs), Status.OBSERVATION),
-            (going & ~jnp.isfinite(log.returns), Status.REWARD),
-        )
-        return time + 1, state, next_obs, living, log
+            return jax.vmap(policy.values)(rows)
+        its, own = own_values(teacher, rows, share > 0), own_values(policy, rows, share < 1)
+        return jnp.where(taught[:, None], its, own)
 
-    def unfinished(carry: Any) -> Bool[Array, ""]:
-        time, _, _, acting, _ = carry
-        return (time < env.horizon) & acting.any()
+    def advance(states: Any, actions: Array, _: Array) -> tuple[Any, ...]:
+        return jax.vmap(_advance, (None, 0, 0))(env, states, actions)
 
-    state, obs, living = jax.vmap(_begin, (None, 0))(env, keys)
-    log = _blank(jnp, len(keys), env)
-    obs, living = jnp.float32(obs).reshape(log.obs[:, 0].shape), _by_agent(living)
-    log, living = _checked(jnp, log, living, (living & _broken(jnp, obs), Status.OBSERVATION))
-    return _flattened(jax.lax.while_loop(unfinished, step, (0, state, obs, living, log))[-1])
+    return _play(jnp, env, turns, jax.vmap(_begin, (None, 0))(env, keys), values_of, advance)
 
 
 @np.errstate(over="ignore")  # what is too large for float32 is a fault, with its own status
 def _on_host(
     keys: PRNGKeyArray, env: Adapter, policy: Actor, teacher: Actor | None, share: ArrayLike
 ) -> Episodes:
-    begin, advance = (_begin, _advance) if env.on_host else (_compiled_begin, _compiled_advance)
-    log = _blank(np, len(keys), env)._replace(returns=np.zeros(len(keys)))
-    turns = np.asarray(_teacher_turns(keys, env.horizon, jnp.float32(share))).repeat(env.agents, 1)
-    obs, living = np.zeros_like(log.obs[:, 0]), np.zeros_like(log.alive[:, 0])
-    states = [None] * len(keys)
-    for lane, key in enumerate(keys):
-        states[lane], obs[lane], living[lane] = begin(env, key)
-    # Neither the policy nor the simulator is ever handed a NaN.
-    log, living = _checked(np, log, living, (living & _broken(np, obs), Status.OBSERVATION))
-    for time, taught in enumerate(turns):
-        if not living.any():
-            break
-        acting, rows = living.copy(), obs.reshape(living.size, -1)
-        shares = (policy, acting.ravel() & ~taught), (teacher, acting.ravel() & taught)
+    begin, step = (_begin, _advance) if env.on_host else (_compiled_begin, _compiled_advance)
+    obs = np.zeros((len(keys), env.agents, len(env.spec.features)), np.float32)
+    states, alive = [None] * len(keys), np.zeros(obs.shape[:2], bool)
+    reward, (done, won) = np.zeros((len(keys), 1)), np.zeros((2, len(keys), 1), bool)
+    for i, key in enumerate(keys):
+        states[i], obs[i], alive[i] = begin(env, key)
+
+    def values_of(rows: np.ndarray, acting: np.ndarray, taught: np.ndarray) -> np.ndarray:
         values = np.zeros((len(rows), len(env.spec.actions)), np.float32)
-        for actor, own in shares:
+        for actor, own in (policy, acting & ~taught), (teacher, acting & taught):
             if actor is not None and own.any():
                 values += np.asarray(act_on_rows(actor, rows, own))
-        actions, checks = _decide(np, env, rows, values, acting.ravel(), taught)
-        log.obs[:, time][acting], log.alive[:, time] = obs[acting], acting
-        log, living = _checked(np, log, living, *checks)
+        return values
+
+    def advance(states: list[Any], actions: np.ndarray, going: np.ndarray) -> tuple[Any, ...]:
+        for i in np.flatnonzero(going).tolist():
+            outcome = step(env, states[i], actions[i])
+            states[i], obs[i], reward[i], done[i], alive[i], won[i] = outcome
+        return states, obs, reward, done, alive, won
+
+    turns = np.asarray(_teacher_turns(keys, env.horizon, jnp.float32(share)))
+    return _play(np, env, turns, (states, obs, alive), values_of, advance)
+
+
+def _play(
+    xp: Any, env: Adapter, turns: Bool[Any, "T E"], start: Any, values_of: Any, advance: Any
+) -> Episodes:
+    """On the host, no policy or simulator is handed a NaN, and returns are summed in float64."""
+    episodes, total_type = turns.shape[1], float if xp is np else np.float32
+    shape = episodes, env.agents, len(env.spec.features)
+
+    def step(carry: Any) -> Any:
+        time, states, obs, acting, log = carry
+        rows, taught = obs.reshape(acting.size, -1), turns[time].repeat(env.agents)
+        values = values_of(rows, acting.ravel(), taught)
+        actions, checks = _decide(xp, env, rows, values, acting.ravel(), taught)
+        seen = _put(log.obs, time, xp.where(acting[..., None], obs, 0))
+        log = log._replace(obs=seen, alive=_put(log.alive, time, acting))
+        log, living = _checked(xp, log, acting, *checks)
         going = living.any(axis=1)
-        for lane in np.flatnonzero(going).tolist():
-            states[lane], obs[lane], gain, done, alive, won = advance(
-                env, states[lane], actions[lane]
-            )
-            living[lane] = False if done else alive
-            log.returns[lane] += np.asarray(gain).item()
-            log.wins[lane] |= bool(won)
+        states, obs, reward, done, living, won = advance(states, actions, going)
+        obs = xp.asarray(obs, np.float32).reshape(shape)
+        returns = log.returns + xp.where(going, reward.ravel(), 0).astype(total_type)
         log, living = _checked(
-            np,
-            log,
-            living,
-            (acting & _broken(np, obs), Status.OBSERVATION),
-            (going & ~np.isfinite(np.float32(log.returns)), Status.REWARD),
+            xp,
+            log._replace(returns=returns, wins=log.wins | (going & won.ravel())),
+            (going & ~done.ravel())[:, None] & living.reshape(acting.shape),
+            (acting & _broken(xp, obs), Status.OBSERVATION),
+            (going & ~xp.isfinite(returns.astype(np.float32)), Status.REWARD),
         )
-    return _flattened(log._replace(returns=log.returns.astype(np.float32)))
+        return time + 1, states, obs, living, log
+
+    def unfinished(carry: Any) -> Any:
+        time, _, _, acting, _ = carry
+        return (time < env.horizon) & acting.any()
+
+    states, obs, living = start
+    obs, living = xp.asarray(obs, np.float32).reshape(shape), xp.asarray(living).reshape(shape[:2])
+    alive = xp.zeros((episodes, env.horizon, env.agents), bool)
+    seen, returns = xp.zeros((*alive.shape, shape[2]), np.float32), xp.zeros(episodes, total_type)
+    log = Episodes(seen, alive, returns, xp.zeros(episodes, bool), xp.int32(0))
+    log, living = _checked(xp, log, living, (living & _broken(xp, obs), Status.OBSERVATION))
+    carry = 0, states, obs, living, log
+    while xp is np and unfinished(carry):
+        carry = step(carry)
+    log = (carry if xp is np else jax.lax.while_loop(unfinished, step, carry))[-1]
+    obs, alive = log.obs.reshape(episodes, -1, shape[2]), log.alive.reshape(episodes, -1)
+    return log._replace(obs=obs, alive=alive, returns=log.returns.astype(np.float32))
+
+
+def _put(log: Any, time: Any, values: Any) -> Any:
+    if isinstance(log, jax.Array):
+        return log.at[:, time].set(values)
+    log[:, time] = values
+    return log
 
 
 @jax.jit(static_argnames="horizon")
@@ -233,19 +240,3 @@ def _advance(env: Adapter, state: Any, action: ArrayLike) -> tuple[Any, ...]:
 
 
 _compiled_begin, _compiled_advance = jax.jit(_begin), jax.jit(_advance)
-
-
-def _by_agent(living: Bool[Any, "E *M"]) -> Bool[Array, "E M"]:
-    return living.reshape(len(living), -1)
-
-
-def _blank(xp: Any, episodes: int, env: Adapter) -> Any:
-    shape = episodes, env.horizon, env.agents
-    obs = xp.zeros((*shape, len(env.spec.features)), np.float32)
-    returns, wins = xp.zeros(episodes, np.float32), xp.zeros(episodes, bool)
-    return Episodes(obs, xp.zeros(shape, bool), returns, wins, xp.int32(0))
-
-
-def _flattened(log: Episodes) -> Episodes:
-    alive = log.alive.reshape(len(log.alive), -1)
-    return log._replace(obs=log.obs.reshape(*alive.shape, -1), alive=alive)
