@@ -1,7 +1,7 @@
 """How an observation of several parts, or of categories, becomes one vector of named features."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,31 +79,26 @@ class Layout:
     def flatten(self, xp: Any, obs: Any) -> Float[ArrayLike, "F"]:
         return xp.concatenate([part.flatten(xp, obs) for part in self.parts])
 
-    def unflatten(self, features: Float[ArrayLike, "F"]) -> Any:
+    def unflatten(self, features: Float[Any, "F"]) -> Any:
         """Of a dict or a record. A tuple inside it comes back as a dict by place."""
         whole: dict[Any, Any] = {}
-        for part, span in zip(self.parts, self._spans(), strict=True):
+        for part in self.parts:
+            own, features = features[: len(part.features)], features[len(part.features) :]
             inner = whole
             for step in part.path[:-1]:
                 inner = inner.setdefault(step, {})
-            inner[part.path[-1]] = part.unflatten(features[span])  # type: ignore[index]
+            inner[part.path[-1]] = part.unflatten(own)
         return whole if self.record is None else self.record(**whole)
 
     def places(self, entries: tuple[str, ...]) -> list[int]:
         """Where the features of these entries of a dict lie, in that order."""
-        by_entry: dict[str | int, list[int]] = {}
-        for part, span in zip(self.parts, self._spans(), strict=True):
-            by_entry.setdefault(part.path[0], []).extend(range(span.start, span.stop))
-        if not by_entry.keys() >= set(entries):
+        owners = [part.path[0] for part in self.parts for _ in part.features]
+        if not set(owners) >= set(entries):
             raise OrcaidError(
                 f"the teacher takes the entries {list(entries)}, but the observation has "
-                f"{list(by_entry)}; use the task that it was trained on"
+                f"{list(dict.fromkeys(owners))}; use the task that it was trained on"
             )
-        return [place for entry in entries for place in by_entry[entry]]
-
-    def _spans(self) -> Iterator[slice]:
-        ends = np.cumsum([0, *(len(part.features) for part in self.parts)]).tolist()
-        return map(slice, ends, ends[1:])
+        return [i for entry in entries for i, owner in enumerate(owners) if owner == entry]
 
 
 def _name(path: tuple[str | int, ...]) -> str:
