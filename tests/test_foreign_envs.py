@@ -202,3 +202,35 @@ def test_brax_behind_gymnaxs_methods_keeps_its_limit_and_return():
     env = ox.envs.make((Logs(Bridge()), None))
     assert env.horizon == 7
     assert returned(env) == pytest.approx(0.02**2 * sum(n * (n + 1) / 2 for n in range(1, 8)))
+
+
+SETTINGS = {"gain": 1.0}
+
+
+class Scaled(Forwards):
+    @jax.jit(static_argnums=0)
+    def step(self, *arguments):
+        obs, state, reward, *rest = self._env.step(*arguments)
+        return obs, state, (reward * self.table).sum() * SETTINGS["gain"], *rest
+
+
+class ScaledLikeBrax(Forwards):
+    def step(self, state, action):
+        state = self._env.step(state, action)
+        return state._replace(reward=state.reward * SETTINGS["gain"] * self.table[0])
+
+
+@pytest.mark.parametrize(("wrapper", "task"), [(Scaled, Counter), (ScaledLikeBrax, LikeBrax)])
+def test_a_changed_global_and_an_edit_in_place_take_effect(wrapper, task, monkeypatch):
+    simulator = wrapper(task(), table=np.ones(1))
+    made = ox.envs.make(simulator)
+    for gain, simulator.table[0] in (1, 1), (3, 1), (3, 5):
+        monkeypatch.setitem(SETTINGS, "gain", gain)
+        assert returned(simulator) == returned(made) == 20 * gain * simulator.table[0]
+
+
+def test_params_that_hold_text_can_be_edited_in_place():
+    params = SimpleNamespace(name="counter", gain=np.ones(1))
+    made = ox.envs.make((Counter(), params))
+    for params.gain[0] in 1, 4:
+        assert returned(made) == 20 * params.gain[0]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
@@ -122,7 +122,7 @@ class Adapter(Env):
         """The simulator's own observation as features. `xp` is NumPy or jax.numpy."""
         return xp.asarray(obs).ravel() if self.layout is None else self.layout.flatten(xp, obs)
 
-    def current(self) -> Self:
+    def current(self) -> "Adapter":
         """With the user's code and attributes as they are now. Refuses one that play changes."""
         return self
 

@@ -1,13 +1,11 @@
 """Any function from an observation to an action, as a pytree that a compiled loop can take."""
 
-import hashlib
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
-import jax.extend.core as jex
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -15,8 +13,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from orcaid_jax.core.devices import by_shard
 from orcaid_jax.core.errors import OrcaidError, cause_of
 from orcaid_jax.core.heads import Choice
-from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.pytree import pytree
 from orcaid_jax.core.spec import Spec
+from orcaid_jax.core.traces import Program, trace
 
 PolicyFn = Callable[[Any], Any]
 
@@ -30,32 +29,18 @@ class Actor(Protocol):
         """The continuous action for one observation, or each discrete action's score."""
 
 
-@dataclass(frozen=True)
-class _Program:
-    """Equal to another when it computes the same thing, whichever function it came from."""
-
-    fingerprint: bytes
-    jaxpr: jex.Jaxpr = field(compare=False)
-
-
 @pytree
 class TracedPolicy:
-    """A JAX function, split into its weights and its program.
+    """A JAX function, split into its weights and its code."""
 
-    `jit` would key on the function's identity: a new closure would recompile, and a closure
-    whose weights had changed would silently run the old ones.
-    """
-
-    closed_over: list[Array]
-    leaves: list[Array]
-    program: _Program = static()
+    program: Program
 
     @property
     def fingerprint(self) -> bytes:
-        return self.program.fingerprint
+        return self.program.code.fingerprint
 
     def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
-        return jax.core.eval_jaxpr(self.program.jaxpr, self.closed_over, *self.leaves, obs)[0]
+        return self.program(obs)
 
 
 @dataclass(frozen=True)
@@ -92,35 +77,18 @@ def as_policy(function: PolicyFn, spec: Spec, role: str) -> TracedPolicy | HostP
             f"the {role} must be a function from an observation to an action, not "
             f"{type(function).__name__}; ox.teachers.load and ox.load read files"
         )
-    leaves, structure = jax.tree.flatten(function)
-    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.Array | np.ndarray)}
 
-    def act(arrays: dict[int, Array], obs: Float[Array, "F"]) -> Float[Array, "A"]:
-        rebuilt = jax.tree.unflatten(structure, [arrays.get(i, x) for i, x in enumerate(leaves)])
-        return _as_values(jnp, rebuilt(obs), obs, spec, role)
+    def act(function: PolicyFn, obs: Float[Array, "F"]) -> Float[Array, "A"]:
+        return _as_values(jnp, function(obs), obs, spec, role)
 
     obs = jax.ShapeDtypeStruct((len(spec.features),), jnp.float32)
     try:
         with jax.default_matmul_precision("highest"):
-            traced = jax.make_jaxpr(act)(arrays, obs)
+            return TracedPolicy(trace(jax.tree_util.Partial(act, function), obs)[0])
     except OrcaidError:
         raise
     except Exception as error:
         return HostPolicy(function, spec, role, f"JAX cannot trace the {role}: {cause_of(error)}")
-    weights = [jnp.asarray(x) for x in traced.consts], [jnp.asarray(x) for x in arrays.values()]
-    return TracedPolicy(*weights, _Program(fingerprint(traced.jaxpr), traced.jaxpr))
-
-
-def fingerprint(jaxpr: jex.Jaxpr) -> bytes:
-    digest = hashlib.sha256(str(jaxpr).encode())
-    for constant in _embedded_constants(jaxpr):
-        digest.update(constant)
-    return digest.digest()
-
-
-def leaf_bytes(value: Any) -> bytes:
-    is_key = jnp.issubdtype(jnp.result_type(value), jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
 
 
 def act_on_rows(
@@ -193,15 +161,3 @@ def _as_scores(xp: Any, given: Any, legal: Any) -> Any:
         return xp.where(chosen.any(), chosen, np.nan).astype(np.float32)
     counts = legal & (given != -np.inf)
     return xp.where(counts, given, xp.where(counts, given, np.inf).min() - 1)
-
-
-def _embedded_constants(jaxpr: jex.Jaxpr) -> Iterator[bytes]:
-    """The values that a jaxpr's text leaves out, such as the weights of an inner `jit`."""
-    for equation in jaxpr.eqns:
-        values = [v.val for v in equation.invars if isinstance(v, jex.Literal)]
-        for param in jax.tree.leaves(list(equation.params.values())):
-            if isinstance(param, jex.ClosedJaxpr | jex.Jaxpr):
-                values += getattr(param, "consts", [])
-                inner = param.jaxpr if isinstance(param, jex.ClosedJaxpr) else param
-                yield from _embedded_constants(inner)
-        yield from map(leaf_bytes, values)

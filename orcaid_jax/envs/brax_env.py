@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,34 +11,30 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import optional_import
-from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.core.spec import UNBOUNDED, variables
-from orcaid_jax.envs import gymnax_env, purity
+from orcaid_jax.core.pytree import pytree
+from orcaid_jax.core.spec import variables
+from orcaid_jax.envs import gymnax_env
 from orcaid_jax.envs.carry import as_carry, types_of
 from orcaid_jax.envs.failures import check_one_reward, reported
 from orcaid_jax.envs.spaces import describe_observation
-from orcaid_jax.envs.tasks import BRAX_REACHER, describe, known_task, within_limit
-from orcaid_jax.envs.wrappers import Snapshot, copied, episode_limits, is_a, is_stock, layers
+from orcaid_jax.envs.tasks import BRAX_REACHER, known_task, named, within_limit
+from orcaid_jax.envs.traced_env import JaxAdapter
+from orcaid_jax.envs.wrappers import copied, episode_limits, is_a, is_stock, layers
 
 
 @pytree
-class BraxEnv(Adapter):
-    simulator: Snapshot = static()
-
+class BraxEnv(JaxAdapter):
     @reported("reset")
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
         # brax's wrappers read a batch shape off raw keys, and fail on typed ones.
-        state = self.simulator.copy.reset(jax.random.bits(key, (2,), "uint32"))
+        state = self.simulator.reset(jax.random.bits(key, (2,), "uint32"))
         return state, self.flatten(jnp, state.obs)
 
     @reported("step")
     def step(self, state: Any, action: Float[ArrayLike, "A"]) -> Step:
         before = types_of(state)  # first, since brax changes its input's dicts
-        state = as_carry(self.simulator.copy.step(state, jnp.asarray(action, float)), before)
+        state = as_carry(self.simulator.step(state, jnp.asarray(action, float)), before)
         return Step(state, self.flatten(jnp, state.obs), state.reward, state.done > 0)
-
-    def current(self) -> Self:
-        return purity.renewed(self)
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Adapter:
@@ -70,9 +66,8 @@ def from_object(simulator: Any, horizon: int | None) -> Adapter:
         actions = variables("action", simulator.action_size, bounds=(-1, 1))
         spec, layout = describe_observation(start.obs, actions)
         if layout is None:
-            names = BRAX_REACHER if task == "Reacher" else None
-            spec = describe(task, (start.obs.size, len(actions)), UNBOUNDED, (-1, 1), names)
-    return BraxEnv(spec, within_limit(horizon, *limits), task, layout, Snapshot.of(simulator))
+            spec = named(spec, task, BRAX_REACHER if task == "Reacher" else None)
+    return BraxEnv(spec, within_limit(horizon, *limits), task, layout, simulator)
 
 
 def _make(name: str, **options: Any) -> Any:

@@ -1,6 +1,6 @@
 """A compiled loop needs a state that keeps its structure, shapes and types from step to step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -25,49 +25,37 @@ def types_of(state: Any) -> Any:
 
 def as_carry(state: Any, types: Any) -> Any:
     """The state with these types, where no fraction is lost by that."""
-    leaves = []
-    for path, old, leaf in _paired(types, state):
+
+    def cast(old: Any, leaf: Any) -> Any:
         new = jax.typeof(leaf)
-        if old.dtype != new.dtype and not old.weak_type:  # the loop widens a weak type itself
-            if not np.can_cast(new.dtype, old.dtype, "same_kind"):
-                raise _mismatch(path, old, new)
+        differs = old.dtype != new.dtype and not old.weak_type  # the loop widens a weak type itself
+        if differs and np.can_cast(new.dtype, old.dtype, "same_kind"):
             leaf = jnp.asarray(leaf, old.dtype)
-        leaves.append(leaf if old.shape == new.shape else jnp.reshape(leaf, old.shape))
-    return jax.tree.unflatten(jax.tree.structure(types), leaves)
+        return leaf if old.shape == new.shape else jnp.reshape(leaf, old.shape)
+
+    return _map(cast, types, state)
 
 
 def widened(before: Any, after: Any) -> Any:
     """Types, none of them weak, that hold the entries of both states."""
-    leaves = [
-        jax.ShapeDtypeStruct(old.shape, _holding(old.dtype, new.dtype))
-        for _, old, new in _paired(before, after)
-    ]
-    return jax.tree.unflatten(jax.tree.structure(before), leaves)
+
+    def holding(old: Any, new: Any) -> jax.ShapeDtypeStruct:  # `result_type` refuses a key's type
+        dtype = old.dtype if old.dtype == new.dtype else jnp.result_type(old.dtype, new.dtype)
+        return jax.ShapeDtypeStruct(old.shape, dtype)
+
+    return _map(holding, before, after)
 
 
-def _holding(one: Any, other: Any) -> Any:
-    return one if one == other else jnp.result_type(one, other)  # which refuses a key's type
-
-
-def _paired(before: Any, after: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Each entry's path and both its leaves. Their shapes may differ only by axes of length 1."""
+def _map(function: Callable[[Any, Any], Any], before: Any, after: Any) -> Any:
+    """Over types and the next state. Their shapes may differ only by axes of length 1."""
     old, new = (dict(jax.tree.leaves_with_path(state)) for state in (before, after))
     for path in old | new:
-        shapes = {_squeezed(state[path]) if path in state else None for state in (old, new)}
-        if len(shapes) > 1:
-            raise _mismatch(path, old.get(path), new.get(path))
-        yield path, old[path], new[path]
-
-
-def _squeezed(leaf: Any) -> tuple[int, ...]:
-    return tuple(length for length in getattr(leaf, "shape", ()) if length != 1)
-
-
-def _mismatch(path: Any, *leaves: Any) -> OrcaidError:
-    types = (None if leaf is None else jax.typeof(leaf) for leaf in leaves)
-    old, new = ("missing" if t is None else f"{t.dtype}{list(t.shape)}" for t in types)
-    entry = jax.tree_util.keystr(path).removeprefix(".users_state")
-    return OrcaidError(
-        f"the environment's state{entry} is {old} after reset and {new} after step; make both "
-        "return the same entries, shapes and types"
-    )
+        types = old.get(path), jax.typeof(new[path]) if path in new else None
+        if len({None if t is None else tuple(n for n in t.shape if n != 1) for t in types}) > 1:
+            was, now = ("missing" if t is None else f"{t.dtype}{list(t.shape)}" for t in types)
+            entry = jax.tree_util.keystr(path).removeprefix(".users_state")
+            raise OrcaidError(
+                f"the environment's state{entry} is {was} after reset and {now} after step; make "
+                "both return the same entries, shapes and types"
+            )
+    return jax.tree.map_with_path(lambda path, leaf: function(leaf, new[path]), before)

@@ -69,18 +69,12 @@ def make(
         check_count("horizon", horizon, 1, MAX_HORIZON)
     # Standard output is for results.
     with contextlib.redirect_stdout(sys.stderr), users_code("cannot make the environment", _CHECK):
-        env = _adapted(source, horizon, {**options, **(arguments or {})})
+        with jax.ensure_compile_time_eval():  # a simulator built under `jit` would hold tracers
+            env = _from_source(source, horizon, {**options, **(arguments or {})})
+        env = env.current() if isinstance(env, Adapter) else own_env.from_object(env, horizon)
     check_count("the environment's horizon", env.horizon, 1, MAX_HORIZON)
     spec = renamed(env.spec, feature_names, action_names, binary)
     return dataclasses.replace(env, spec=spec if exclude is None else excluding(spec, exclude))
-
-
-def _adapted(source: Any, horizon: int | None, options: dict[str, Any]) -> Adapter:
-    with jax.ensure_compile_time_eval():  # a simulator built under `jit` would hold tracers
-        env = _from_source(source, horizon, options)
-    if not isinstance(env, Adapter):
-        return own_env.from_object(env, horizon)
-    return env.current()
 
 
 def _from_source(source: Any, horizon: int | None, options: dict[str, Any]) -> Env:

@@ -4,39 +4,38 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.layout import Layout
 from orcaid_jax.core.pytree import is_traced, pytree, static
-from orcaid_jax.core.spec import Spec
-from orcaid_jax.envs import purity
-from orcaid_jax.envs.carry import as_carry, is_numeric, types_of
+from orcaid_jax.core.traces import Program, trace
+from orcaid_jax.envs.carry import as_carry, types_of
 from orcaid_jax.envs.failures import as_tuple, check_one_reward, reported
 from orcaid_jax.envs.spaces import describe_observation, describe_spaces
 from orcaid_jax.envs.tasks import within_limit
-from orcaid_jax.envs.wrappers import Snapshot, episode_limits, is_stock, layers
+from orcaid_jax.envs.traced_env import JaxAdapter
+from orcaid_jax.envs.wrappers import episode_limits, is_stock, layers
 
 _LIMIT = "max_steps_in_episode"
 _TRIAL_EPISODES = 8
 
 
 @pytree
-class GymnaxEnv(Adapter):
-    simulator: Snapshot = static()
-    action_shape: tuple[int, ...] = static()
-    params: Any  # in a `Snapshot`, if JAX cannot take them
+class GymnaxEnv(JaxAdapter):
+    action_shape: tuple[int, ...] = static(kw_only=True)
 
     @reported("reset")
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "F"]]:
         key, reset_key = jax.random.split(key)
-        obs, state = _reset(self.simulator.copy, reset_key, self.params)
+        obs, state = _reset(self.simulator, reset_key, self.params)
         return (key, state), self.flatten(jnp, obs)
 
     @reported("step")
@@ -44,7 +43,7 @@ class GymnaxEnv(Adapter):
         (key, step_key), before = jax.random.split(state[0]), types_of(state[1])
         action = jnp.asarray(action, self.spec.head.action_dtype).reshape(self.action_shape)
         # `step`, although it also resets: `step_env` would bypass the user's wrappers.
-        outcome = self.simulator.copy.step(step_key, state[1], action, _unpacked(self.params))
+        outcome = self.simulator.step(step_key, state[1], action, self.params)
         obs, inner, reward, *ends, info = as_tuple(
             outcome, "step", "obs, state, reward, done, info", also=6
         )
@@ -54,10 +53,6 @@ class GymnaxEnv(Adapter):
         sound = jnp.array([jnp.isfinite(part).all() for part in last]).all()
         obs = jnp.where(sound, self.flatten(jnp, obs), jnp.nan)
         return Step((key, as_carry(inner, before)), obs, reward, jnp.array(ends).any())
-
-    def current(self) -> Self:
-        params = self.params.renewed() if isinstance(self.params, Snapshot) else self.params
-        return purity.renewed(dataclasses.replace(self, params=params))
 
 
 def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Adapter:
@@ -154,32 +149,25 @@ def _adapt(simulator: Any, params: Any, task: str | None, horizon: int | None) -
         raise OrcaidError(
             "the time limit or bounds are traced; call ox.envs.make outside jit"
         ) from error
-    if not all(map(is_numeric, jax.tree.leaves(params))):
-        params = Snapshot.of(params)
-    simulator, shape = Snapshot.of(simulator), tuple(getattr(taken, "shape", ()))
-    spec, layout = _as_wrapped(simulator, params, spec, layout)
-    return GymnaxEnv(spec, within_limit(horizon, *limits), task, layout, simulator, shape, params)
+    shape = tuple(getattr(taken, "shape", ()))
+    horizon = within_limit(horizon, *limits)
+    env = GymnaxEnv(spec, horizon, task, layout, simulator, params, action_shape=shape)
+    return _as_wrapped(env) if _forwarding(simulator) else env
 
 
 def _reset(simulator: Any, key: PRNGKeyArray, params: Any) -> tuple[Any, ...]:
-    return as_tuple(simulator.reset(key, _unpacked(params)), "reset", "obs, state")
+    return as_tuple(simulator.reset(key, params), "reset", "obs, state")
 
 
-def _unpacked(params: Any) -> Any:
-    return params.copy if isinstance(params, Snapshot) else params
-
-
-def _as_wrapped(
-    simulator: Snapshot, params: Any, spec: Spec, layout: Layout | None
-) -> tuple[Spec, Layout | None]:
+def _as_wrapped(env: GymnaxEnv) -> GymnaxEnv:
     """A wrapper may change the observation, and still forward the space that it had before."""
-    if not _forwarding(simulator.copy):
-        return spec, layout
-    unbounded = layout is None and np.isinf(spec.feature_bounds).all()
-    if not (unbounded or is_traced(params) or _first_observation(simulator, params)[1]):
-        return spec, layout
-    obs, _ = _first_observation.eval_shape(simulator, params)
-    return describe_observation(obs, spec.actions, spec.discrete)
+    key = jax.random.key(0)
+    program, (obs, _), _ = trace(Partial(_first_observation, env.for_tracing()), key)
+    unbounded = env.layout is None and np.isinf(env.spec.feature_bounds).all()
+    if not (unbounded or is_traced(program) or _run(program, key)[1]):
+        return env
+    spec, layout = describe_observation(obs, env.spec.actions, env.spec.discrete)
+    return dataclasses.replace(env, spec=spec, layout=layout)
 
 
 def _forwarding(simulator: Any) -> list[Any]:
@@ -192,26 +180,25 @@ def _forwarding(simulator: Any) -> list[Any]:
     ]
 
 
-@jax.jit
 @reported("reset")
-def _first_observation(simulator: Snapshot, params: Any) -> tuple[Any, Bool[Array, ""]]:
+def _first_observation(env: GymnaxEnv, key: PRNGKeyArray) -> tuple[Any, Bool[Array, ""]]:
     """With whether a wrapper that forwards its space has changed it."""
 
-    def seen(layer: Any) -> Any:
-        return _reset(layer, jax.random.key(0), params)[0]
-
     def flat(layer: Any) -> Float[Array, "F"]:
-        return jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(seen(layer))])
+        return ravel_pytree(_reset(layer, key, env.params)[0])[0]
 
-    same = [jnp.array_equal(flat(x), flat(layers(x)[1])) for x in _forwarding(simulator.copy)]
-    return seen(simulator.copy), ~jnp.array(same).all()
+    same = [jnp.array_equal(flat(x), flat(layers(x)[1])) for x in _forwarding(env.simulator)]
+    return _reset(env.simulator, key, env.params)[0], ~jnp.array(same).all()
+
+
+_run = jax.jit(Program.__call__)
 
 
 def _depends_on_limit(env: GymnaxEnv, longer: int) -> bool:
     """Whether random episodes go otherwise, before the task's own limit, if that is raised."""
-    params = env.simulator.copy.default_params if is_traced(env.params) else env.params
+    params = env.simulator.default_params if is_traced(env.params) else env.params
     own, raised = (
-        dataclasses.replace(env, params=_changed(params, max_steps_in_episode=limit))
+        dataclasses.replace(env, params=_changed(params, max_steps_in_episode=limit)).current()
         for limit in (env.horizon, longer)
     )
     pairs = zip(_random_episodes(own), _random_episodes(raised), strict=True)
@@ -219,7 +206,7 @@ def _depends_on_limit(env: GymnaxEnv, longer: int) -> bool:
 
 
 @jax.jit
-def _random_episodes(env: GymnaxEnv) -> tuple[Float[Array, "E T F"], Float[Array, "E T"]]:
+def _random_episodes(env: Adapter) -> tuple[Float[Array, "E T F"], Float[Array, "E T"]]:
     """What each step saw and paid, with zeros after the end."""
 
     def step(carry: tuple[Any, Array, Bool[Array, ""]], key: PRNGKeyArray) -> Any:

@@ -27,28 +27,28 @@ from orcaid_jax.envs.failures import (
 from orcaid_jax.envs.naming import renamed
 from orcaid_jax.envs.spaces import describe_observation
 from orcaid_jax.envs.tasks import MAX_HORIZON, within_limit
-from orcaid_jax.envs.traced_env import traced
+from orcaid_jax.envs.traced_env import JaxAdapter
 from orcaid_jax.envs.wrappers import copied
 
 
 @pytree
-class OwnEnv(Adapter):
-    """Calls the user's methods. It is played as it is on the host, and otherwise traced."""
+class OwnEnv(JaxAdapter):
+    """Checks what the user's methods return. It is played as it is only on the host."""
 
-    source: Env = static()
-    action_shape: tuple[int, ...] = static()
-    on_host: bool = static()
-    agents: int = static()
+    simulator: Env  # not static, so that the numbers of a pytree are traced
+    action_shape: tuple[int, ...] = static(kw_only=True)
+    agents: int = static(kw_only=True)
+    on_host: bool = static(kw_only=True)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[ArrayLike, "*M F"]]:
-        state, obs = _reset(self.source, key)
+        state, obs = _reset(self.simulator, key)
         return state, self._features(obs)
 
     def step(self, state: Any, action: ArrayLike) -> Step:
-        remedy = f"check it for an action of shape {self.action_shape}{_or_host(self.source)}"
+        remedy = f"check it for an action of shape {self.action_shape}{_or_host(self.simulator)}"
         with users_code("the environment's step failed", remedy):
             action = self._xp.asarray(action, self.spec.head.action_dtype)
-            outcome = self.source.step(state, action.reshape(self.action_shape)[()])
+            outcome = self.simulator.step(state, action.reshape(self.action_shape)[()])
             state, obs, reward, done = as_tuple(outcome, "step", "state, obs, reward, done")
             reward, done = self._scalar("reward", reward), self._scalar("done", done)
             if reward.dtype == bool and done.dtype.kind == "f":
@@ -56,14 +56,31 @@ class OwnEnv(Adapter):
             return Step(state, self._features(obs), reward.astype(float), done.astype(bool))
 
     def alive(self, state: Any) -> Any:
-        return self._xp.asarray(self.source.alive(state), bool)
+        return self._xp.asarray(self.simulator.alive(state), bool)
 
     def won(self, state: Any) -> Any:
-        return self._xp.asarray(self.source.won(state), bool)
+        return self._xp.asarray(self.simulator.won(state), bool)
 
     @property
     def has_wins(self) -> bool:
-        return self.source.has_wins
+        return self.simulator.has_wins
+
+    def current(self) -> Adapter:
+        if self.on_host:
+            return self
+        # Otherwise JAX reads `action[1]` of a single action as `action[0]`.
+        name = "jax_check_static_indices"
+        before = getattr(jax.config, name)
+        jax.config.update(name, True)
+        try:
+            return super().current()
+        finally:
+            jax.config.update(name, before)
+
+    def as_array(self, number: Any) -> Any:
+        """Never weak, so that 1.0, `np.float64(1)` and `jnp.float32(1)` share one program."""
+        xp = jnp if isinstance(number, jax.Array) else np
+        return xp.array(number, jnp.result_type(number))
 
     def watch(self) -> Callable[[], bool]:
         return drift.watch(self) if self.repeats else super().watch()
@@ -95,12 +112,13 @@ def from_object(source: Env, horizon: int | None) -> Adapter:
     spec, layout = _describe(source)
     shape = (source.agents,) * (source.agents > 1) + spec.head.action_shape
     horizon = within_limit(horizon, limit)
-    env = OwnEnv(spec, horizon, None, layout, source, shape, source.on_host, source.agents)
+    more: Any = {"agents": source.agents, "on_host": source.on_host}
     failures = []
     # One continuous action is an array for some authors, and a number for others.
     for action_shape in [shape, ()] if shape == (1,) else [shape]:
+        env = OwnEnv(spec, horizon, None, layout, source, action_shape=action_shape, **more)
         try:
-            return (_on_host if env.on_host else traced)(replace(env, action_shape=action_shape))
+            return _on_host(env) if env.on_host else env.current()
         except OrcaidError as error:
             failures.append(error)
     raise max(failures, key=_progress)
@@ -110,7 +128,7 @@ def _on_host(env: OwnEnv) -> Adapter:
     """One episode at a time, since the object may keep its state in itself."""
     state, obs = env.reset(jax.random.key(0))
     env.step(state, drift.random_action(np.random.default_rng(0), env.spec, np.asarray(obs)))
-    return replace(env, lanes=1, repeats=drift.repeats(env, env, env.source))
+    return replace(env, lanes=1, repeats=drift.repeats(env, env, env.simulator))
 
 
 def _progress(error: OrcaidError) -> tuple[bool, list[int]]:

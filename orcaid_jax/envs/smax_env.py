@@ -16,6 +16,7 @@ from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec, choices, variables
 from orcaid_jax.envs.failures import reported
 from orcaid_jax.envs.tasks import within_limit
+from orcaid_jax.envs.traced_env import JaxAdapter
 
 _MOVES = "north", "east", "south", "west", "stop"
 _SEEN = "health", "dx", "dy", "move_x", "move_y", "target", "cooldown"
@@ -34,9 +35,8 @@ _STALKERS_AND_CRAWLER = "2s_vs_1sc"
 
 
 @pytree
-class SmaxEnv(Adapter):
-    simulator: Any = static()
-    agents: int = static()
+class SmaxEnv(JaxAdapter):
+    agents: int = static(kw_only=True)
 
     @reported("reset")
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "M F"]]:
@@ -78,7 +78,8 @@ def from_object(simulator: Any, horizon: int | None) -> Adapter:
     if (simulator.action_type, simulator.observation_type) != ("discrete", "unit_list"):
         raise OrcaidError("SMAX needs its default action_type and observation_type")
     horizon = within_limit(horizon, simulator.max_steps + 1)  # it tests its clock before it ticks
-    return SmaxEnv(_describe(simulator), horizon, None, None, simulator, simulator.num_allies)
+    spec = _describe(simulator)
+    return SmaxEnv(spec, horizon, None, None, simulator, agents=simulator.num_allies)
 
 
 def _describe(simulator: Any) -> Spec:

@@ -11,7 +11,7 @@ import numpy as np
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.layout import Layout, Part
 from orcaid_jax.core.spec import MAX_WIDTH, UNBOUNDED, Spec, Variable, variables
-from orcaid_jax.envs.tasks import describe
+from orcaid_jax.envs.tasks import named
 from orcaid_jax.envs.wrappers import is_a
 
 MASK = "action_mask"  # by convention, in an observation or an info dict
@@ -27,15 +27,14 @@ def describe_spaces(task: str | None, seen: Any, taken: Any) -> tuple[Spec, Layo
             f"the environment's actions are {type(taken).__name__}; only continuous actions in one "
             "array (a Box space) and one choice (a Discrete space that starts at 0) are supported"
         )
-    actions = int(taken.n) if discrete else math.prod(taken.shape)
-    bounds = UNBOUNDED if discrete else (taken.low, taken.high)
-    if actions > MAX_WIDTH:
-        raise OrcaidError(f"the task has {actions:,} actions, and the limit is {MAX_WIDTH:,}")
-    if _kind(seen) == "Box":
-        widths = _checked(math.prod(seen.shape)), actions
-        spec = describe(task, widths, (seen.low, seen.high), bounds)
-        return replace(spec, discrete=discrete), None
-    return _of_parts(list(_parts(seen, ())), variables("action", actions, bounds=bounds), discrete)
+    width = int(taken.n) if discrete else math.prod(taken.shape)
+    if width > MAX_WIDTH:
+        raise OrcaidError(f"the task has {width:,} actions, and the limit is {MAX_WIDTH:,}")
+    actions = variables("action", width, bounds=UNBOUNDED if discrete else (taken.low, taken.high))
+    if _kind(seen) != "Box":
+        return _of_parts(list(_parts(seen, ())), actions, discrete)
+    features = variables("feature", _checked(math.prod(seen.shape)), bounds=(seen.low, seen.high))
+    return named(Spec(features, actions, discrete=discrete), task), None
 
 
 def describe_observation(

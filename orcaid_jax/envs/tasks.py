@@ -1,7 +1,8 @@
 """What the adapters share: names for well-known tasks, and checks on a task."""
 
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.spec import Bounds, Spec, variables
+from orcaid_jax.core.spec import Spec
+from orcaid_jax.envs.naming import renamed
 
 MAX_HORIZON = 100_000
 DEFAULT_HORIZON = 1000  # as in brax.envs.create
@@ -65,21 +66,12 @@ def known_task(name: str) -> str | None:
     return next((task for task in _NAMES if task.lower() == name.lower()), None)
 
 
-def describe(
-    task: str | None,
-    widths: tuple[int, int],
-    feature_bounds: Bounds,
-    action_bounds: Bounds,
-    layout: str | None = None,
-) -> Spec:
-    """A spec with real names where the task and its widths are known, and numbered ones if not."""
+def named(spec: Spec, task: str | None, layout: str | None = None) -> Spec:
+    """With real names, where the task and its widths are known."""
     actions, layouts = _NAMES[task] if task else ("", [])
-    features = _of_width(widths[0], [layout] if layout else layouts)
+    features = _of_width(len(spec.features), [layout] if layout else layouts)
     binary = [name for name in features or () if name in _BINARY]
-    return Spec(
-        variables("feature", widths[0], features, feature_bounds, binary),
-        variables("action", widths[1], _of_width(widths[1], [actions]), action_bounds),
-    )
+    return renamed(spec, features, _of_width(len(spec.actions), [actions]), binary)
 
 
 def within_limit(horizon: int | None, *limits: int) -> int:

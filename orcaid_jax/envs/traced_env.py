@@ -1,168 +1,133 @@
-"""A user's environment as traced programs, which `jit` tells apart by what they compute.
+"""JAX simulators as they are now. Each call traces one again if it has code of the user's."""
 
-Keyed on the object, `jit` would compile again for each new one, and would silently run old code
-once an attribute or a closure had changed.
-"""
-
-import contextlib
-from collections.abc import Iterator
-from dataclasses import InitVar, dataclass, field, replace
+import collections
+from dataclasses import InitVar, replace
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.errors import OrcaidError
-from orcaid_jax.core.policy import fingerprint
 from orcaid_jax.core.pytree import pytree, static
+from orcaid_jax.core.traces import Program, same_traces, trace
 from orcaid_jax.envs.carry import as_carry, is_numeric, widened
-from orcaid_jax.envs.failures import IMPURE
-from orcaid_jax.envs.purity import same_traces
-from orcaid_jax.envs.wrappers import attributes, copied
+from orcaid_jax.envs.failures import IMPURE, SimulatorFailed
+from orcaid_jax.envs.wrappers import Snapshot, attributes, copied, is_stock, layers
 
-
-@dataclass(frozen=True)
-class _Code:
-    fingerprint: bytes
-    outputs: Any  # their structure
-    jaxpr: Jaxpr = field(compare=False)
+# The latest simulators that were found pure, with their code. A physics engine is slow to trace.
+_PURE: collections.deque[Any] = collections.deque(maxlen=16)
 
 
 @pytree
-class _Program:
-    constants: list[Array]
-    code: _Code = static()
+class JaxAdapter(Adapter):
+    """Calls a simulator's own methods."""
 
-    def __call__(self, *arguments: Any) -> Any:
-        leaves = jax.core.eval_jaxpr(self.code.jaxpr, self.constants, *jax.tree.leaves(arguments))
-        return jax.tree.unflatten(self.code.outputs, leaves)
+    simulator: Any = static()
+    params: Any = None
+    original: Any = static(default=None, kw_only=True)  # if `simulator` is a copy
+
+    def current(self) -> Adapter:
+        original = self.simulator if self.original is None else self.original
+        if is_stock(*layers(original)) and all(map(is_numeric, jax.tree.leaves(self.params))):
+            return replace(self, simulator=Snapshot.of(original).copy(), original=original)
+        return _traced(replace(self, simulator=original))
+
+    def for_tracing(self) -> Self:
+        """With its numbers as arrays, which are traced, and with a new copy of the simulator."""
+        env = jax.tree.map(lambda x: self.as_array(x) if is_numeric(x) else x, self)
+        return replace(env, simulator=copied(env.simulator))
+
+    def as_array(self, number: Any) -> Array:
+        return jnp.asarray(number)
 
 
 @pytree
 class TracedEnv(Adapter):
-    params: dict[int, Array]  # the numbers among the source's leaves, by their places
-    programs: dict[str, _Program]  # by the method's name
+    programs: dict[str, Program]  # by the method's name
     state_types: tuple[Any, Any] = static()  # the structure and the leaves
     agents: int = static()
-    counts_wins: bool = static()
+    has_wins: bool = static(default=False)
     # No part of the pytree: inside a transformation, the arrays that it was handed are the truth.
-    own: InitVar[Any] = None
+    source: InitVar[Any] = None
 
-    def __post_init__(self, own: Any) -> None:
-        object.__setattr__(self, "own", own)
+    def __post_init__(self, source: Any) -> None:
+        object.__setattr__(self, "source", source)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "*M F"]]:
         if key.dtype != _key_type().dtype:  # a raw key, or one of another generator
             key = jax.random.key(jax.random.bits(key, (), "uint32"))
-        state, obs = self.programs["reset"](self.params, key)
+        state, obs = self.programs["reset"](key)
         return self._as_carry(state), obs
 
     def step(self, state: Any, action: ArrayLike) -> Step:
         like = _action_type(self)
-        action = jnp.asarray(action, like.dtype).reshape(like.shape)
-        step = self.programs["step"](self.params, state, action)
+        step = self.programs["step"](state, jnp.asarray(action, like.dtype).reshape(like.shape))
         return step._replace(state=self._as_carry(step.state))
 
     def alive(self, state: Any) -> Any:
-        return self.programs["alive"](self.params, state)
+        return self.programs["alive"](state)
 
     def won(self, state: Any) -> Any:
-        return self.programs["won"](self.params, state)
+        return self.programs["won"](state)
 
-    @property
-    def has_wins(self) -> bool:
-        return self.counts_wins
-
-    def current(self) -> Self:
-        own = vars(self)["own"]
-        return self if own is None else replace(self, **_traces(own))
+    def current(self) -> Adapter:
+        if (source := vars(self)["source"]) is None:
+            return self
+        return replace(source.current(), spec=self.spec, horizon=self.horizon)
 
     def _as_carry(self, state: Any) -> Any:
         return as_carry(state, jax.tree.unflatten(*self.state_types))
 
 
-def traced(own: Any) -> TracedEnv:
-    """Of an `OwnEnv`."""
-    parts = _traces(own) | {"agents": own.agents, "counts_wins": own.has_wins, "own": own}
-    return TracedEnv(own.spec, own.horizon, None, own.layout, **parts)
-
-
-@contextlib.contextmanager
-def _checked_indices() -> Iterator[None]:
-    """Otherwise JAX reads `action[1]` of a single action as `action[0]`."""
-    name = "jax_check_static_indices"
-    before = getattr(jax.config, name)
-    jax.config.update(name, True)
-    try:
-        yield
-    finally:
-        jax.config.update(name, before)
-
-
-@_checked_indices()
-def _traces(own: Any) -> dict[str, Any]:
-    leaves, structure = jax.tree.flatten(copied(own.source))
-    params = {i: _strong(leaf) for i, leaf in enumerate(leaves) if is_numeric(leaf)}
-
-    def trace(name: str, *arguments: Any) -> tuple[ClosedJaxpr, Any]:
-        def call(params: dict[int, Array], *arguments: Any) -> Any:
-            filled = [params.get(place, leaf) for place, leaf in enumerate(leaves)]
-            source = jax.tree.unflatten(structure, filled)
-            return _arrays(getattr(replace(own, source=source), name)(*arguments))
-
-        return jax.make_jaxpr(call, return_shape=True)(params, *arguments)
-
-    traces = {"reset": trace("reset", _key_type())}
-    at_reset, first = _numbers_in(leaves), traces["reset"][1][0]
-    state, settled = widened(first, first), False
+def _traced(source: JaxAdapter) -> TracedEnv:
+    env = source.for_tracing()
+    reset, (first, _), reset_trace = _trace(env, "reset", _key_type())
+    at_reset, state, settled = _numbers_in(env), widened(first, first), False
     while not settled:  # an int from reset may become a float in step, and make others so
-        traces["step"] = trace("step", state, _action_type(own))
-        wider = widened(state, traces["step"][1].state)
+        step, after, step_trace = _trace(env, "step", state, _action_type(env))
+        wider = widened(state, after.state)
         state, settled = wider, jax.tree.leaves(wider) == jax.tree.leaves(state)
-    at_step = _numbers_in(leaves)
 
     # Tracing would freeze what Python draws or keeps, so a second trace must be the same.
-    leaves = list(map(copied, leaves))
-    pure = same_traces(traces["reset"][0], trace("reset", _key_type())[0])
-    # A count that step moves and reset restores may reach a trace only later, as a time limit does.
-    pure &= not (at_reset & _numbers_in(leaves)) - at_step
-    if not (pure and same_traces(traces["step"][0], trace("step", state, _action_type(own))[0])):
-        raise OrcaidError(IMPURE)
+    if (known := (Snapshot.of(source.simulator), reset.code, step.code)) not in _PURE:
+        used = env.for_tracing()
+        try:
+            pure = same_traces(reset_trace, _trace(used, "reset", _key_type())[2])
+            # A count that step moves and reset restores may matter later, as a time limit does.
+            pure &= not (at_reset & _numbers_in(used)) - _numbers_in(env)
+            pure &= same_traces(step_trace, _trace(used, "step", state, _action_type(env))[2])
+        except SimulatorFailed:  # on a tracer that the first trace left
+            pure = False
+        if not pure:
+            raise OrcaidError(IMPURE)
+        _PURE.append(known)
 
-    traces |= {name: trace(name, state) for name in ("alive", "won")}
-    programs = {name: _program(*traced) for name, traced in traces.items()}
+    programs = {name: _trace(env, name, state)[0] for name in ("alive", "won")}
+    programs |= {"reset": reset, "step": step}
     types = jax.tree.structure(state), tuple(jax.tree.leaves(state))
-    return {"params": params, "programs": programs, "state_types": types}
+    described = env.spec, env.horizon, env.task, env.layout
+    return TracedEnv(*described, programs, types, env.agents, env.has_wins, source)
 
 
-def _program(closed: ClosedJaxpr, outputs: Any) -> _Program:
-    code = _Code(fingerprint(closed.jaxpr), jax.tree.structure(outputs), closed.jaxpr)
-    return _Program([x if isinstance(x, jax.Array) else jnp.array(x) for x in closed.consts], code)
-
-
-def _numbers_in(leaves: list[Any]) -> set[tuple[str, float]]:
-    found = (item for leaf in leaves for item in attributes(leaf).items())
-    return {(name, value) for name, value in found if isinstance(value, int | float)}
-
-
-def _arrays(outcome: Any) -> Any:
-    for leaf in jax.tree.leaves(outcome):
-        if not is_numeric(leaf):
+def _trace(env: JaxAdapter, method: str, *arguments: Any) -> tuple[Program, Any, Any]:
+    def call(env: JaxAdapter, *arguments: Any) -> Any:
+        outcome = getattr(env, method)(*arguments)
+        if others := [leaf for leaf in jax.tree.leaves(outcome) if not is_numeric(leaf)]:
             raise OrcaidError(
-                f"the environment's state holds a {type(leaf).__name__}; build it from numbers and "
-                "arrays, in tuples, dicts, named tuples or classes under @ox.pytree"
+                f"the environment's state holds a {type(others[0]).__name__}; build it from "
+                "numbers and arrays, in tuples, dicts, named tuples or classes under @ox.pytree"
             )
-    return outcome
+        return outcome
+
+    return trace(Partial(call, env), *arguments)
 
 
-def _strong(number: Any) -> Any:
-    """So that 1.0, `np.float64(1)` and `jnp.float32(1)` share one program."""
-    xp = jnp if isinstance(number, jax.Array) else np
-    return xp.array(number, jnp.result_type(number))
+def _numbers_in(env: JaxAdapter) -> set[tuple[str, float]]:
+    found = (item for layer in layers(env.simulator) for item in attributes(layer).items())
+    return {(name, value) for name, value in found if isinstance(value, int | float)}
 
 
 def _key_type() -> jax.ShapeDtypeStruct:

@@ -1,12 +1,14 @@
 """A simulator with the wrappers around it, whichever library they come from."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
+import numpy as np
 
 from orcaid_jax.envs.failures import batched
 
+_STOCK = "brax.", "gymnax.", "jaxmarl.", "orcaid_jax.envs.mountain_car"
 _ONE_COPY = (
     "one of its copies, such as envs[0], the one inside that wrapper, or the factory that makes "
     "them as module:factory. The statistics of a normalising wrapper go to the teacher, as its "
@@ -24,24 +26,22 @@ _BATCHING = {
 }
 
 
-@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Snapshot:
-    """A copy of a simulator, which `jit` takes for another once the user has set an attribute."""
+    """Equal to an earlier one of the same simulator, unless the user has set an attribute since."""
 
     identities: tuple[int, ...]
     held: list[Any] = field(compare=False)  # so that no identity is used again
-    original: Any = field(compare=False)
-    copy: Any = field(compare=False)
 
     @classmethod
     def of(cls, simulator: Any) -> "Snapshot":
         held = [simulator, *(x for layer in layers(simulator) for x in attributes(layer).values())]
-        return cls(tuple(map(id, held)), held, simulator, copied(simulator))
+        return cls(tuple(map(id, held)), held)
 
-    def renewed(self) -> "Snapshot":
-        now = Snapshot.of(self.original)
-        return self if now == self else now
+    @functools.lru_cache  # noqa: B019
+    def copy(self) -> Any:
+        """One for all equal snapshots, since `jit` knows a simulator by its identity."""
+        return copied(self.held[0])
 
 
 def attributes(layer: Any) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def layers(simulator: Any) -> list[Any]:
 
 def is_stock(*parts: Any) -> bool:
     """Whether these are all their libraries' own, so that it is known what they do."""
-    return all(type(part).__module__.startswith(("brax.", "gymnax.")) for part in parts)
+    return all(type(part).__module__.startswith(_STOCK) for part in parts)
 
 
 def copied(simulator: Any) -> Any:
@@ -76,7 +76,10 @@ def copied(simulator: Any) -> Any:
     # `copy.copy` would recurse for ever in a wrapper's `__getattr__`.
     copies = {id(layer): object.__new__(type(layer)) for layer in plain}
     for layer in plain:
-        vars(copies[id(layer)]).update({k: copies.get(id(v), v) for k, v in vars(layer).items()})
+        for name, value in vars(layer).items():
+            # JAX would take an array that it has once converted to float32 to be the same still.
+            value = value.copy() if isinstance(value, np.ndarray) else value
+            vars(copies[id(layer)])[name] = copies.get(id(value), value)
     return copies.get(id(simulator), simulator)
 
 

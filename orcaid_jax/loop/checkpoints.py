@@ -18,8 +18,9 @@ from orcaid_jax.core.devices import as_numpy
 from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import PathLike
-from orcaid_jax.core.policy import Actor, TracedPolicy, fingerprint, leaf_bytes
+from orcaid_jax.core.policy import Actor, TracedPolicy
 from orcaid_jax.core.pytree import T
+from orcaid_jax.core.traces import fingerprint, leaf_bytes
 from orcaid_jax.envs.rollout import rollout, runs_on_device
 
 # Another run that finishes can remove a draft, the run's folder and the two above, each in turn.

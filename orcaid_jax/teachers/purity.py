@@ -17,7 +17,7 @@ from orcaid_jax.core.layout import Layout
 from orcaid_jax.core.policy import HostPolicy, PolicyFn, TracedPolicy, as_policy
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.envs.purity import same_traces
+from orcaid_jax.core.traces import same_traces
 from orcaid_jax.teachers.side_effects import Snapshot
 
 _ROWS, _LEAST_ROWS = 16, 3
