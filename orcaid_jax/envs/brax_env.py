@@ -1,6 +1,5 @@
 """Environments with brax's methods. Only those made by name need brax itself."""
 
-import functools
 import warnings
 from typing import Any
 
@@ -37,11 +36,6 @@ class BraxEnv(JaxAdapter):
         return Step(state, self.flatten(jnp, state.obs), state.reward, state.done > 0)
 
 
-def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Adapter:
-    # One object for each name, since a new object would recompile.
-    return from_object((_make if options else _make_once)(name, **options), horizon)
-
-
 def from_object(simulator: Any, horizon: int | None) -> Adapter:
     parts, limits = layers(simulator), episode_limits(simulator)
     with reported("reset"):
@@ -70,7 +64,7 @@ def from_object(simulator: Any, horizon: int | None) -> Adapter:
     return BraxEnv(spec, within_limit(horizon, *limits), task, layout, simulator)
 
 
-def _make(name: str, **options: Any) -> Any:
+def from_name(name: str, /, **options: Any) -> Any:
     envs = optional_import("brax.envs", "brax")
     try:
         with warnings.catch_warnings():
@@ -78,8 +72,3 @@ def _make(name: str, **options: Any) -> Any:
             return envs.get_environment(name, **options)
     except KeyError as error:
         raise OrcaidError(f"brax has no environment {name!r}; its names are like hopper") from error
-    except (ValueError, TypeError) as error:
-        raise OrcaidError(f"cannot make brax:{name}: {error}") from error
-
-
-_make_once = functools.cache(_make)

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
+import operator
 import pkgutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -23,9 +25,11 @@ from orcaid_jax.envs.tasks import MAX_HORIZON, within_limit
 from orcaid_jax.envs.wrappers import layers, refuse_batched
 
 _LIBRARIES = "gymnax", "brax", "gymnasium", "smax"
+_LIMITS = {"gymnasium": "max_episode_steps", "smax": "max_steps"}  # their words for the horizon
 _SPACES = "observation_space", "action_space"
 # By how many arguments `step` needs: whose API that is, and what else belongs to it.
 _APIS = {1: ("gymnasium", _SPACES), 2: ("brax", ("action_size",)), 3: ("gymnax", _SPACES)}
+_once = functools.cache(operator.call)  # one object for each name, since a new one would recompile
 _NAMING = (
     "start it with its library, as in gymnax:Pendulum-v1, brax:hopper, gymnasium:Hopper-v4 or "
     "smax:3m, or give module:factory, as in tank:make for the function make in tank.py"
@@ -79,12 +83,7 @@ def make(
 
 def _from_source(source: Any, horizon: int | None, options: dict[str, Any]) -> Env:
     if isinstance(source, str):
-        library, _, name = source.partition(":")
-        if not name:
-            raise OrcaidError(f"cannot read the environment name {source!r}; {_NAMING}")
-        if library in _LIBRARIES:
-            return _adapter(library).from_name(name, horizon, options)
-        return _from_factory(source, horizon, options)
+        return _from_name(source, horizon, options)
     if options:
         raise OrcaidError(f"{next(iter(options))}= needs an environment name, not an object")
     if isinstance(source, Adapter):
@@ -102,11 +101,21 @@ def _adapter(library: str) -> ModuleType:
     return optional_import(f"orcaid_jax.envs.{library}_env", library)
 
 
-def _from_factory(name: str, horizon: int | None, options: dict[str, Any]) -> Env:
-    with users_code(f"cannot find {name}", _NAMING):
-        factory = pkgutil.resolve_name(name)
+def _from_name(source: str, horizon: int | None, options: dict[str, Any]) -> Env:
+    library, _, name = source.partition(":")
+    if not name:
+        raise OrcaidError(f"cannot read the environment name {source!r}; {_NAMING}")
+    if library in _LIBRARIES:
+        if horizon is not None and library in _LIMITS:
+            options = {_LIMITS[library]: horizon} | options
+        factory: Any = functools.partial(_adapter(library).from_name, name)
+        if not options and library != "gymnasium":
+            factory = functools.partial(_once, factory.func, name)
+    else:
+        with users_code(f"cannot find {source}", _NAMING):
+            factory = pkgutil.resolve_name(source)
 
-    @users_code(f"cannot make {name}", _CHECK)
+    @users_code(f"cannot make {source}", "check its name and its arguments")
     def build() -> Any:
         return factory(**options)
 

@@ -16,6 +16,7 @@ OLD_API = (
     "the environment has the old gym API; port it to gymnasium.Env, whose reset(seed=) returns "
     "(obs, info) and whose step returns five values, or wrap it with shimmy"
 )
+_OLD_API_ERRORS = r"expected 5, got 4\)|reset\(\) got an unexpected keyword argument 'seed'"
 IMPURE = (
     "the task changes as it is played: its reset or step keeps values in Python, or draws random "
     "numbers there, which JAX would freeze; keep them in the state that it returns, and draw from "
@@ -87,7 +88,7 @@ def users_code(failure: str, remedy: str) -> Iterator[None]:
     except (OrcaidError, OrcaidWarning):  # a filter may turn our warning into an exception
         raise
     except Exception as error:
-        if "values to unpack (expected 5, got 4)" in str(error):  # in a Gymnasium wrapper too
+        if re.search(_OLD_API_ERRORS, str(error)):  # in a Gymnasium wrapper too
             raise OrcaidError(OLD_API) from error
         if "too many values to unpack (expected 5" in str(error):
             remedy = _FIVE_VALUES

@@ -1,6 +1,5 @@
 """Environments with Gymnasium's methods, which run on the host."""
 
-import inspect
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -107,20 +106,16 @@ def _mask(simulator: gymnasium.Env, info: Any) -> Any:
     return owners[0].action_masks() if owners else info.get(MASK)
 
 
-def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Adapter:
-    options = {"max_episode_steps": horizon} | options
+def from_name(name: str, /, **options: Any) -> gymnasium.Env:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*out of date")  # a teacher needs its own version
-            simulators = [gymnasium.make(name, **options) for _ in range(_COPIES)]
+            return gymnasium.make(name, **options)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise OrcaidError(
             f"cannot make gymnasium:{name}; install orcaid_jax with its [gymnasium] extra, "
             f"and use a current version of the task ({error})"
         ) from error
-    except (gymnasium.error.Error, TypeError, ValueError, AssertionError) as error:
-        raise OrcaidError(f"cannot make gymnasium:{name}: {error}") from error
-    return _adapt(simulators, horizon)
 
 
 def from_factory(first: Any, another: Callable[[], Any], horizon: int | None) -> Adapter:
@@ -139,8 +134,6 @@ def _adapt(simulators: list[gymnasium.Env], horizon: int | None) -> Adapter:
     first = simulators[0]
     layers = layers_of(first)
     drift.refuse_live_normalisers(layers)  # before any episode moves their statistics
-    if not all(map(_takes_seed, layers)):
-        raise OrcaidError(OLD_API)
     limits = [limit for limit in map(_limit, layers) if limit]
     task = _task(layers)
     spec, layout = describe_spaces(task, first.observation_space, first.action_space)
@@ -156,11 +149,6 @@ def _adapt(simulators: list[gymnasium.Env], horizon: int | None) -> Adapter:
         lanes=len(simulators),
     )
     return replace(env, repeats=drift.repeats(env.only(first), env.only(simulators[-1]), first))
-
-
-def _takes_seed(layer: gymnasium.Env) -> bool:
-    parameters = inspect.signature(layer.reset).parameters.values()
-    return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _limit(layer: gymnasium.Env) -> int | None:

@@ -55,14 +55,6 @@ class GymnaxEnv(JaxAdapter):
         return Step((key, as_carry(inner, before)), obs, reward, jnp.array(ends).any())
 
 
-def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Adapter:
-    try:
-        source = _make(name, options)
-    except (ValueError, TypeError) as error:
-        raise OrcaidError(f"cannot make gymnax:{name}: {error}") from error
-    return from_object(source, horizon)
-
-
 def from_object(source: Any, horizon: int | None) -> Adapter:
     simulator, params = source if type(source) is tuple else (source, None)
     simulator = unwrapped(simulator)
@@ -99,7 +91,7 @@ def unwrapped(source: Any) -> Any:
     return source
 
 
-def _make(name: str, options: dict[str, Any]) -> tuple[Any, Any]:
+def from_name(name: str, /, **options: Any) -> tuple[Any, Any]:
     """Each option goes to the parameters, to the constructor, or to both if both have it."""
     try:
         simulator, params = _new_once(name)

@@ -1,6 +1,5 @@
 """SMAX from JaxMARL: a team of units against a scripted enemy, in place of StarCraft II."""
 
-import functools
 import inspect
 from typing import Any
 
@@ -62,13 +61,6 @@ class SmaxEnv(JaxAdapter):
         return jnp.float32([jnp.append(obs[name], legal[name]) for name in self.simulator.agents])
 
 
-def from_name(name: str, horizon: int | None, options: dict[str, Any]) -> Adapter:
-    # One object for each name, since a new object would recompile.
-    if horizon is not None:
-        options = {"max_steps": horizon} | options
-    return from_object((_make if options else _make_once)(name, **options), horizon)
-
-
 def from_object(simulator: Any, horizon: int | None) -> Adapter:
     if not isinstance(simulator, EnemySMAX):
         raise OrcaidError(
@@ -95,7 +87,7 @@ def _describe(simulator: Any) -> Spec:
     return Spec(features, variables("action", len(actions), actions), discrete=True).with_mask()
 
 
-def _make(name: str, **options: Any) -> Any:
+def from_name(name: str, /, **options: Any) -> Any:
     maps = [*smax_env.MAP_NAME_TO_SCENARIO, _STALKERS_AND_CRAWLER]
     if name not in maps:
         raise OrcaidError(f"SMAX has no map {name!r}; {choices(maps)}")
@@ -103,13 +95,7 @@ def _make(name: str, **options: Any) -> Any:
         settings = _stalkers_and_crawler()
     else:
         settings = {"scenario": smax_env.map_name_to_scenario(name)}
-    try:
-        return HeuristicEnemySMAX(**settings | options)
-    except (ValueError, TypeError) as error:
-        raise OrcaidError(f"cannot make smax:{name}: {error}") from error
-
-
-_make_once = functools.cache(_make)
+    return HeuristicEnemySMAX(**settings | options)
 
 
 def _stalkers_and_crawler() -> dict[str, Any]:
