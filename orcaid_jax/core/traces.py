@@ -86,5 +86,6 @@ def _embedded_constants(jaxpr: Jaxpr) -> Iterator[bytes]:
         for param in jax.tree.leaves(list(equation.params.values())):
             if isinstance(param, ClosedJaxpr | Jaxpr):
                 values += getattr(param, "consts", [])
-                yield from _embedded_constants(getattr(param, "jaxpr", param))
+                inner = param.jaxpr if isinstance(param, ClosedJaxpr) else param
+                yield from _embedded_constants(inner)
         yield from map(leaf_bytes, values)

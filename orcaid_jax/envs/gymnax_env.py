@@ -198,7 +198,7 @@ def _depends_on_limit(env: GymnaxEnv, longer: int) -> bool:
 
 
 @jax.jit
-def _random_episodes(env: Adapter) -> tuple[Float[Array, "E T F"], Float[Array, "E T"]]:
+def _random_episodes(env: Any) -> tuple[Float[Array, "E T F"], Float[Array, "E T"]]:
     """What each step saw and paid, with zeros after the end."""
 
     def step(carry: tuple[Any, Array, Bool[Array, ""]], key: PRNGKeyArray) -> Any:
