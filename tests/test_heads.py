@@ -1,5 +1,7 @@
 """What each kind of action means, against plain NumPy."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -78,3 +80,18 @@ def test_a_table_gives_the_entry_of_the_nearest_kind():
     assert MASKED.head.pick(table | {MaskedChoice: "mask"}) == "mask"
     with pytest.raises(KeyError, match="Continuous"):
         CONTINUOUS.head.pick({Choice: "choose"})
+
+
+def test_a_model_acts_on_what_its_fit_saw_of_excluded_features():
+    @ox.pytree
+    class Sum(ox.Model):
+        size = 2
+
+        def outputs(self, obs):
+            return obs.sum(keepdims=True)
+
+    spec = replace(ox.Spec.of(["gap", "secret"], 1), excluded=frozenset({"secret"}))
+    model, data = Sum(spec=spec), ox.Dataset.of(spec, [[1, 5], [2, -7]], [[1], [2]])
+    assert data.for_student(spec).obs.tolist() == [[1, 0], [2, 0]]
+    assert model(data.obs).tolist() == [[1], [2]] and model.error(data) == 0
+    assert np.isnan(model([[1, np.nan], [1, np.inf]])).all()

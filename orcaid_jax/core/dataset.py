@@ -71,8 +71,7 @@ class Dataset:
 
     def for_student(self, spec: Spec) -> Self:
         """Excluded features become constant, and no fit gives a constant any weight."""
-        hidden = jnp.array([name in spec.excluded for name in spec.feature_names])
-        return replace(self, obs=jnp.where(hidden, 0, self.obs)) if spec.excluded else self
+        return replace(self, obs=spec.hide_excluded(self.obs))
 
     def first(self, count: Int[ArrayLike, ""]) -> Self:
         """The same arrays, with all but the first `count` rows as padding."""

@@ -74,8 +74,9 @@ class Model(Policy):
     """What a student's `fit` returns. Subclass it under `@ox.pytree`.
 
     Add your arrays as fields, and write `outputs` and `size` in JAX, since the loop compiles both.
-    `outputs` takes one observation. Calling the model then takes batches too, clips the action
-    and obeys masks. The fields below are given by keyword, and only `spec` is required.
+    `outputs` takes one observation. Calling the model then takes batches too, hides excluded
+    features, clips the action and obeys masks. The fields below are given by keyword, and only
+    `spec` is required.
 
     Attributes:
         spec: The task's `Spec`.
@@ -106,7 +107,7 @@ class Model(Policy):
     def values(self, obs: Float[Array, "F"]) -> Float[Array, "A"]:
         if jnp.ndim(self.status):
             raise OrcaidError("this is a batch of models; pick one, or call it under jax.vmap")
-        return jnp.where(self.status == 0, super().values(obs), jnp.nan)
+        return jnp.where(self.status == 0, super().values(self.spec.hide_excluded(obs)), jnp.nan)
 
     def error(self, data: Dataset) -> Float[Array, ""]:
         """The weighted mean [] of the squared action error, or of disagreement on choices."""

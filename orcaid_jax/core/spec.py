@@ -149,6 +149,11 @@ class Spec:
         """[2, A] Low and high, infinite where there is none."""
         return np.array([(v.low, v.high) for v in self.actions], np.float32).T
 
+    def hide_excluded(self, obs: Float[Array, "*N F"]) -> Float[Array, "*N F"]:
+        """Observations [..., F] as a student sees them: an excluded feature is 0 if finite."""
+        shown = np.float32([name not in self.excluded for name in self.feature_names])
+        return obs * shown if self.excluded else obs
+
     def clip(self, action: Float[Array, "*N A"]) -> Float[Array, "*N A"]:
         """Actions [..., A], within their bounds."""
         return jnp.clip(action, *self.head.bounds)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Model
@@ -26,10 +26,9 @@ class Fitted:
 
     estimator: Any
     spec: Spec
-    seen: Bool[np.ndarray, "F"]  # false for features that were always 0, as excluded ones are
 
     def outputs(self, obs: Float[np.ndarray, "N F"]) -> Float[np.ndarray, "N A"]:
-        estimator, x = self.estimator, obs.astype(float) * self.seen
+        estimator, x = self.estimator, obs.astype(float)
         with users_code("the estimator's predict failed", "make it take any finite state"):
             if not hasattr(estimator, "classes_"):
                 return np.reshape(estimator.predict(x), (len(x), -1))

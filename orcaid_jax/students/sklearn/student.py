@@ -76,7 +76,7 @@ class Sklearn(Student):
         x, y, weight = (np.asarray(a, float)[real] for a in (data.obs, data.target, data.weight))
         with users_code("the estimator's fit failed", "check its settings"):
             estimator, clones = _trained(self.estimator, x, y, weight, rng)
-        fitted = Fitted(estimator, start.spec, np.count_nonzero(x, axis=0) > 0)
+        fitted = Fitted(estimator, start.spec)
         fitted.outputs(x[:2])  # here a fault is an exception, and in a compiled episode only text
         with users_code("the size function failed", "it gets the fitted estimator"):
             sizes = [self.size(clone) for clone in clones] or [1]
