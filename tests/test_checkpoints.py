@@ -5,6 +5,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 
@@ -22,6 +23,13 @@ def test_any_folder_name_will_do(tmp_path, name):
     assert Checkpoints(folder, "run", False).load(0, STATE) is None
     Checkpoints(folder, "run", False).save(0, STATE)
     np.testing.assert_equal(Checkpoints(folder, "run", False).load(0, STATE), STATE)
+
+
+@pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
+def test_a_state_may_hold_keys_as_a_methods_memory_does(tmp_path, impl):
+    store, key = Checkpoints(tmp_path, "run", False), jax.random.key(3, impl=impl)
+    store.save(0, [key])
+    assert store.load(0, jax.eval_shape(lambda: [key]))[0] == key
 
 
 def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(tmp_path):

@@ -13,6 +13,7 @@ from orcaid_jax.core.env import Adapter, Step
 from orcaid_jax.core.policy import HostPolicy, as_policy
 from orcaid_jax.core.pytree import pytree, stack, take
 from orcaid_jax.loop.collect import Batching, collect, joined
+from orcaid_jax.loop.state import Keys
 
 
 @pytree
@@ -33,11 +34,11 @@ def test_every_scored_episode_is_sampled_evenly(host):
     env = Clock(spec_of(2, 1), 30, None, None)
     teacher = (HostPolicy if host else as_policy)(lambda obs: obs[1], env.spec, "teacher")
     models = stack([ox.ObliqueTree(max_depth=0).init(env.spec)] * 2)
-    request = joined([ox.RolloutRequest(round=1, batches=8)])
+    keys = Keys(*[jax.random.split(jax.random.key(0), 1)[0]] * len(Keys._fields))
+    requests = joined(keys, [ox.RolloutRequest(round=1, batches=8)])
     batching = Batching(episodes=8, most_scored=8, sets=1, steps=0, states=600)
-    keys = jax.random.split(jax.random.key(0), 1)
     rollouts = take(
-        collect(keys, request, env, teacher, Dataset.empty(1, env.spec), models, batching), 0
+        collect(requests, env, teacher, Dataset.empty(1, env.spec), models, batching), 0
     )
 
     lengths, (length, time) = rollouts.returns.ravel(), np.asarray(rollouts.states.obs).T

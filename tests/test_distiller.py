@@ -1,6 +1,7 @@
 """`init`, `step` and `result`, however they are driven."""
 
 from dataclasses import replace
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -98,6 +99,47 @@ def test_a_failure_ends_the_steps_and_shows_in_the_metrics():
     _, log = stepped(ox.distiller(ENV, lambda obs: teacher(obs) * np.nan, STUDENT, METHOD))
     assert not log["active"].any()
     assert (log["status"] == ox.Status.TEACHER).all()
+
+
+def test_a_model_whose_fit_failed_does_not_count_as_played():
+    @ox.pytree
+    class Failing(ox.Svm):
+        def fit(self, key, data, start, request):
+            return replace(start, status=jnp.int32(ox.Status.OVERFLOW) * request.round)
+
+    state, log = stepped(ox.distiller(ENV, teacher, Failing(), METHOD))
+    assert log["status"].tolist() == [0, ox.Status.OVERFLOW, ox.Status.OVERFLOW]
+    assert state.history.played.tolist() == [True, False, False]
+
+
+def test_ctrl_c_keeps_each_reevaluation_that_was_made(tmp_path, monkeypatch):
+    def distill(**options):
+        return ox.distill(KEY, ENV, teacher, STUDENT, METHOD, checkpoint=tmp_path, **options)
+
+    def unconfirmed(loop, state):
+        if state.history.reevaluated.any():
+            raise KeyboardInterrupt
+        return state.history.played.any()
+
+    with monkeypatch.context() as patch, pytest.raises(ox.Interrupted) as stop:
+        patch.setattr(ox.Distiller, "_unconfirmed", unconfirmed)
+        distill()
+    assert stop.value.run.history.reevaluated.sum() == 1
+    loop, progress = ox.distiller(ENV, teacher, STUDENT, METHOD), mock.Mock()
+    assert_close(distill(progress=progress), loop.result(stepped(loop)[0]))
+    progress.assert_called_once_with(3, 3)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [ox.Orcaid(1, 20), ox.Fipe(1, 20), ox.Paper(20, clusters=2, samples=8)],
+    ids=lambda method: type(method).__name__,
+)
+def test_a_run_traces_under_vmap_from_raw_keys_in_64_bit_mode(method):
+    with jax.enable_x64():
+        keys = jax.random.split(jax.random.PRNGKey(0), 2)
+        distill = jax.vmap(lambda key: ox.distill(key, ENV, teacher, STUDENT, method))
+        assert jax.eval_shape(distill, keys).history.mean_return.dtype == jnp.float32
 
 
 @pytest.mark.parametrize(

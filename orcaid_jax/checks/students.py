@@ -17,7 +17,7 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import stack
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import FitRequest, Student
-from orcaid_jax.loop.training import check_fitted
+from orcaid_jax.loop.training import checked_fit
 from orcaid_jax.students import as_student
 
 _REMEDIES = {
@@ -134,11 +134,8 @@ def _two_fits(student: Student, arguments: tuple[Any, ...]) -> tuple[Fit, Fit]:
     return partial(one, student), partial(one if len(texts) == 1 else other, student)
 
 
-def _fit(
-    student: Student, key: PRNGKeyArray, data: Dataset, start: Model, request: FitRequest
-) -> Model:
-    check_fitted(start, model := student.fit(key, data, start, request))
-    return _as_arrays(model)
+def _fit(*arguments: Any) -> Model:
+    return _as_arrays(checked_fit(*arguments))
 
 
 def _as_arrays(model: Model) -> Model:

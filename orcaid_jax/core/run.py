@@ -27,7 +27,7 @@ class Round(NamedTuple):
 
     Attributes:
         policy: The model.
-        played: [] False after an early finish, or if the model diverged.
+        played: [] False after an early finish or a failed fit, or if the model diverged.
         reevaluated: [] It led, so its figures are from more episodes.
         size: [] The model's size.
         mean_return: [] Minus infinity if it diverged.
@@ -63,13 +63,6 @@ class Round(NamedTuple):
     def diverged(self) -> Bool[Array, ""]:
         """It drove the simulator to a NaN or an infinity, and so cannot win."""
         return self.mean_return == -np.inf
-
-    def forfeited(self, diverged: Bool[Array, ""]) -> "Round":
-        return self._replace(
-            played=self.played & ~diverged,
-            mean_return=jnp.where(diverged, -jnp.inf, self.mean_return),
-            standard_error=jnp.where(diverged, 0, self.standard_error),
-        )
 
     @property
     def gap(self) -> Float[Array, ""]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
@@ -63,7 +64,8 @@ class Checkpoints:
 
     def save(self, number: int, state: Any) -> None:
         content = io.BytesIO()
-        np.savez(content, *jax.tree.leaves(as_numpy(state)))
+        leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(state)]
+        np.savez(content, *as_numpy(leaves))
         self._in_folder(lambda: write_bytes(self._path(number), content.getvalue()))
 
     def load(self, number: int, like: T) -> T | None:
@@ -71,6 +73,7 @@ class Checkpoints:
         try:
             with self._path(number).open("rb") as file, np.load(file) as arrays:
                 state = jax.tree.unflatten(jax.tree.structure(like), list(arrays.values()))
+            state = jax.tree.map(_restored, like, state)
         except FileNotFoundError:
             state = None
         except Exception as error:  # zipfile and NumPy fail in many ways
@@ -106,3 +109,14 @@ class Checkpoints:
 
     def _on_any_host(self, flag: bool) -> bool:
         return bool(multihost_utils.process_allgather(flag).any()) if self.shared else flag
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+
+
+def _restored(like: Any, array: np.ndarray) -> Any:
+    if not _is_key(like):
+        return array
+    impl = jax.random.key_impl(jnp.zeros_like(like))
+    return jax.random.wrap_key_data(jnp.asarray(array), impl=impl)

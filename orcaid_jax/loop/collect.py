@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Adapter
-from orcaid_jax.core.errors import Status, first_failure
+from orcaid_jax.core.errors import Status
 from orcaid_jax.core.heads import Choice, Continuous, MaskedChoice
 from orcaid_jax.core.method import Method
 from orcaid_jax.core.model import Model
@@ -22,6 +22,7 @@ from orcaid_jax.kernels.moments import extent
 from orcaid_jax.kernels.sampling import packed_rows
 from orcaid_jax.loop.control import for_each, while_loop
 from orcaid_jax.loop.labels import label
+from orcaid_jax.loop.state import Keys
 
 # By default a student is scored on the episodes in which the teacher takes about this many steps.
 _SCORED_STEPS = 16_000
@@ -33,6 +34,8 @@ _FACTORS, _HOST_FACTOR = {Continuous: 1, Choice: 4, MaskedChoice: 1}, 2
 _MAX_BATCHES = 256
 # After a divergence, states count up to this share of a feature's range beyond the teacher's.
 _REACH = 0.5
+
+Requests = tuple[PRNGKeyArray, RolloutRequest]  # with the key of their starts
 
 
 class Batching(NamedTuple):
@@ -68,16 +71,17 @@ class _Reservoir(NamedTuple):
     priorities: Float[Array, "N"]
 
 
-def joined(requests: list[RolloutRequest]) -> RolloutRequest:
-    """Along one leading axis."""
+def joined(keys: Keys, requests: list[RolloutRequest]) -> Requests:
+    """Along one leading axis. The first is scored, and the others share new starts."""
     types = jnp.int32, jnp.int32, jnp.float32, bool, jnp.int32
     columns = zip(*(jnp.broadcast_arrays(*request) for request in requests), strict=True)
-    return RolloutRequest(*(jnp.hstack(x).astype(t) for x, t in zip(columns, types, strict=True)))
+    fields = [jnp.hstack(x).astype(t) for x, t in zip(columns, types, strict=True)]
+    starts = jnp.stack([keys.scored_starts, *[keys.fresh_starts] * (len(fields[0]) - 1)])
+    return starts, RolloutRequest(*fields)
 
 
 def collect(
-    keys: PRNGKeyArray,
-    requests: RolloutRequest,
+    requests: Requests,
     env: Adapter,
     teacher: Actor,
     teacher_states: Dataset,
@@ -86,7 +90,7 @@ def collect(
 ) -> RolloutBatch:
     """Play requests in turn, so that the simulator compiles once. Equal keys give equal starts."""
 
-    def play(both: tuple[PRNGKeyArray, RolloutRequest]) -> RolloutBatch:
+    def play(both: Requests) -> RolloutBatch:
         key, request = both
         model, start = _begin(models, request, batching)
 
@@ -96,16 +100,11 @@ def collect(
             return _record(sample_key, so_far, episodes, request, batching)
 
         rollouts = while_loop(lambda so_far: _wanted(so_far, request), play_batch, start).rollouts
-        states, outputs, status = label(
-            teacher, _before_divergence(rollouts, teacher_states), env.spec
-        )
-        status = _first_failure(rollouts.status, status)
+        states = _before_divergence(rollouts, teacher_states)
+        states, outputs, status = label(teacher, states, env.spec, rollouts.status)
         return rollouts._replace(states=states, teacher_outputs=outputs, status=status)
 
-    return for_each(play, (keys, requests))
-
-
-_first_failure = jax.jit(first_failure)
+    return for_each(play, requests)
 
 
 @jax.jit(static_argnames="batching")

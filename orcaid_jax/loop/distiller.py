@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.env import Adapter
@@ -14,13 +13,13 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.method import Method
 from orcaid_jax.core.policy import Actor
 from orcaid_jax.core.pytree import T, is_traced, pytree, stack, under_jit
-from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
+from orcaid_jax.core.rollouts import RolloutBatch
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student
 from orcaid_jax.envs.rollout import host_reason
 from orcaid_jax.loop import selection, training
-from orcaid_jax.loop.collect import Batching, collect
+from orcaid_jax.loop.collect import Batching, Requests, collect
 from orcaid_jax.loop.control import unless, while_loop
 from orcaid_jax.loop.labels import label
 from orcaid_jax.loop.state import LoopState
@@ -73,9 +72,8 @@ class Distiller:
     @_phase
     def init(self, key: PRNGKeyArray) -> LoopState:
         """Play the teacher's episodes, and plan the first fit. Takes a PRNG key."""
-        state = self._blank(as_key(key))
-        keys, requests = training.teacher_requests(state.key, self.method, self._batching)
-        batches = self._play(state, keys, requests)
+        state, requests = self._blank(as_key(key))
+        batches = self._play(state, requests)
         return self._answered(*training.first_plan(self.student, self.method, state, batches))
 
     @_phase
@@ -91,56 +89,40 @@ class Distiller:
     @_phase
     def result(self, state: LoopState) -> Run:
         """Re-evaluate the leading models, and return the `Run`. It works after any round."""
-        return selection.selected(self.student, self.method, confirmed(self, state))
+        if self.method.reevaluations:
+            state = while_loop(self._unconfirmed, self._reevaluated, state)
+        return selection.selected(self.student, self.method, state)
 
     def _round(self, state: LoopState) -> LoopState:
         student, method = self.student, self.method
-        if student.on_host:
-            state = training.with_model(state, student.fit(*training.fit_arguments(state)))
-        else:
-            state = training.fitted(student, state)
-        keys, requests = training.model_requests(student, method, state)
-        batches = self._play(state, keys, requests)
-        return self._answered(*training.next_plan(student, method, state, requests, batches))
+        state = (training.fitted if student.on_host else training.compiled_fit)(student, state)
+        requests = training.model_requests(student, method, state)
+        batches = self._play(state, requests)
+        return self._answered(*training.next_plan(student, method, state, requests[1], batches))
+
+    def _unconfirmed(self, state: LoopState) -> Bool[Array, ""]:
+        return selection.leader_request(self.student, self.method, state)[0]
+
+    def _reevaluated(self, state: LoopState) -> LoopState:
+        _, requests = selection.leader_request(self.student, self.method, state)
+        return selection.reevaluated(state, requests[1], self._play(state, requests))
 
     @property
     def _batching(self) -> Batching:
         return Batching.of(self.env, self.method)
 
-    def _blank(self, key: PRNGKeyArray) -> LoopState:
+    def _blank(self, key: PRNGKeyArray) -> tuple[LoopState, Requests]:
         blank = self.student.init(self.env.spec)
         return training.blank_state(key, blank, self.student, self.method, self._batching)
 
-    def _play(self, state: LoopState, keys: PRNGKeyArray, requests: RolloutRequest) -> RolloutBatch:
+    def _play(self, state: LoopState, requests: Requests) -> RolloutBatch:
         seen, models = state.teacher.states, state.history.policy
-        return collect(keys, requests, self.env, self.teacher, seen, models, self._batching)
+        return collect(requests, self.env, self.teacher, seen, models, self._batching)
 
     def _answered(self, state: LoopState, queries: Dataset | None) -> LoopState:
         if queries is None:
             return state
-        return training.with_rows(state, label(self.teacher, queries, self.env.spec))
-
-
-def confirmed(loop: Distiller, state: LoopState) -> LoopState:
-    """The state after all re-evaluations. A second call changes nothing."""
-
-    def reevaluate(state: LoopState) -> LoopState:
-        keys, requests = selection.leader_request(loop.student, loop.method, state)
-        return selection.reevaluated(state, requests, loop._play(state, keys, requests))
-
-    if not loop.method.reevaluations:
-        return state
-    wanted = functools.partial(selection.unconfirmed, loop.student, loop.method)
-    return while_loop(wanted, reevaluate, state)
-
-
-def warm_up_result(loop: Distiller, state: LoopState) -> None:
-    """Compile the parts of `result`, with no episode played."""
-    if loop.method.reevaluations and not selection.unconfirmed(loop.student, loop.method, state):
-        keys, requests = selection.leader_request(loop.student, loop.method, state)
-        none = requests._replace(batches=np.zeros(1, np.int32))
-        selection.reevaluated(state, none, loop._play(state, keys, none))
-    selection.selected(loop.student, loop.method, state)
+        return training.with_rows(state, label(self.teacher, queries, self.env.spec, state.status))
 
 
 def state_shapes(loop: Distiller, key: PRNGKeyArray) -> LoopState:
@@ -148,6 +130,6 @@ def state_shapes(loop: Distiller, key: PRNGKeyArray) -> LoopState:
 
     def unplayed() -> LoopState:
         batches = stack([loop._batching.empty(loop.env.spec)] * (1 + loop.method.fresh_starts))
-        return training.first_plan(loop.student, loop.method, loop._blank(key), batches)[0]
+        return training.first_plan(loop.student, loop.method, loop._blank(key)[0], batches)[0]
 
     return jax.eval_shape(unplayed)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.errors import Status, failure
+from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.policy import Actor, act_on_rows
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs.rollout import Episodes
@@ -23,10 +23,10 @@ class Labelled(NamedTuple):
     status: Int[Array, ""]
 
 
-def label(teacher: Actor, rows: Dataset, spec: Spec) -> Labelled:
-    """Fill in the teacher's actions, as the environment would take them."""
+def label(teacher: Actor, rows: Dataset, spec: Spec, status: Int[ArrayLike, ""] = 0) -> Labelled:
+    """Fill in the teacher's actions. An earlier failure's `status` comes before its own."""
     wanted = _wanted(rows, spec)
-    return _labelled(rows, wanted, act_on_rows(teacher, rows.obs, wanted), spec)
+    return _labelled(rows, wanted, act_on_rows(teacher, rows.obs, wanted), spec, status)
 
 
 @jax.jit(static_argnames="spec")
@@ -37,12 +37,12 @@ def _wanted(rows: Dataset, spec: Spec) -> Bool[Array, "N"]:
 
 @jax.jit(static_argnames="spec")
 def _labelled(
-    rows: Dataset, wanted: Bool[Array, "N"], outputs: Float[Array, "N A"], spec: Spec
+    rows: Dataset, wanted: Bool[Array, "N"], outputs: Float[Array, "N A"], spec: Spec, status: Array
 ) -> Labelled:
     finite = jnp.isfinite(outputs)
     outputs = jnp.where(finite, outputs, 0)
     data = Dataset.of(spec, rows.obs, outputs, rows.weight * wanted)
-    return Labelled(data, outputs, failure(~finite.all(), Status.TEACHER))
+    return Labelled(data, outputs, first_failure(status, failure(~finite.all(), Status.TEACHER)))
 
 
 @jax.jit(static_argnames="spec")

@@ -14,10 +14,10 @@ from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.run import Run
 from orcaid_jax.loop.checkpoints import Checkpoints, run_name
-from orcaid_jax.loop.distiller import Distiller, Metrics, confirmed, state_shapes, warm_up_result
+from orcaid_jax.loop.distiller import Distiller, Metrics, state_shapes
 from orcaid_jax.loop.selection import selected
 from orcaid_jax.loop.state import LoopState
-from orcaid_jax.loop.training import fitted
+from orcaid_jax.loop.training import compiled_fit
 
 Callback = Callable[[Metrics], object]
 
@@ -35,21 +35,21 @@ def run_loop(
         raise OrcaidError("distill cannot run under jit or vmap with progress= or checkpoint=")
     if not traced and (watched or callback is not None or loop.host_reason):
         return _in_python(loop, key, callback, progress or ignore_progress, checkpoint)
-    report = None if callback is None else functools.partial(_report, callback)
-    state = _init_while_compiling(loop, key, lambda state: _all_rounds.lower(loop, state, report))
-    return loop.result(_all_rounds(loop, state, report))
+    callback = None if callback is None else functools.partial(_report, callback)
+    state = _init_while_compiling(loop, key, lambda state: _all_rounds.lower(loop, state, callback))
+    return loop.result(_all_rounds(loop, state, callback))
 
 
 def run_shapes(loop: Distiller, key: PRNGKeyArray) -> Run:
     return jax.eval_shape(selected, loop.student, loop.method, state_shapes(loop, key))
 
 
-@jax.jit(static_argnames="report")
-def _all_rounds(loop: Distiller, state: LoopState, report: Callback | None) -> LoopState:
+@jax.jit(static_argnames="callback")
+def _all_rounds(loop: Distiller, state: LoopState, callback: Callback | None) -> LoopState:
     def step(state: LoopState, _: None) -> tuple[LoopState, None]:
         state, metrics = loop.step(state)
-        if report is not None:
-            jax.debug.callback(report, metrics)
+        if callback is not None:
+            jax.debug.callback(callback, metrics)
         return state, None
 
     return jax.lax.scan(step, state, length=loop.rounds)[0]
@@ -63,7 +63,8 @@ def _init_while_compiling(
         return loop.init(key)
     with compiling(lower(state_shapes(loop, key))):
         state = loop.init(key)
-        warm_up_result(loop, state)
+        # No model has played, so this only compiles.
+        loop.result(loop._reevaluated(state) if loop.method.reevaluations else state)
         return state
 
 
@@ -83,16 +84,13 @@ def _in_python(
 
     def saved(state: LoopState) -> LoopState:
         if store is not None:
-            store.save(0, state._replace(key=None))  # type: ignore[arg-type]
+            store.save(0, state)
         return jax.block_until_ready(state)
 
-    like = None if store is None else state_shapes(loop, key)._replace(key=None)  # type: ignore[arg-type]
-    if store is None or (state := store.load(0, like)) is None:
+    if store is None or (state := store.load(0, state_shapes(loop, key))) is None:
         progress(0, loop.rounds)
-        state = saved(
-            _init_while_compiling(loop, key, functools.partial(fitted.lower, loop.student))
-        )
-    state = state._replace(key=key)
+        lower = functools.partial(compiled_fit.lower, loop.student)
+        state = saved(_init_while_compiling(loop, key, lower))
     try:
         while not state.finished:
             if state.round:
@@ -100,13 +98,14 @@ def _in_python(
             after, metrics = loop.step(state)
             state = saved(after)
             _report(callback, metrics)
-        state = saved(confirmed(loop, state))
+        while loop.method.reevaluations and loop._unconfirmed(state):
+            state = saved(loop._reevaluated(state))
+        progress(loop.rounds, loop.rounds)
+        return selected(loop.student, loop.method, state)
     except KeyboardInterrupt:
         if state.history.played.any():
             raise Interrupted(selected(loop.student, loop.method, state)) from None
         raise
-    progress(loop.rounds, loop.rounds)
-    return loop.result(state)
 
 
 def _store(loop: Distiller, key: PRNGKeyArray, folder: PathLike) -> Checkpoints:

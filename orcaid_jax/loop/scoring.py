@@ -3,11 +3,13 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from orcaid_jax.core.errors import first_failure
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import put, take
 from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.run import Round
 from orcaid_jax.kernels.sampling import sample_of
+from orcaid_jax.loop.state import LoopState
 
 _ROWS = 4096
 
@@ -22,25 +24,27 @@ def thinned(key: PRNGKeyArray, rollouts: RolloutBatch) -> RolloutBatch:
 
 
 def recorded(
-    key: PRNGKeyArray,
-    history: Round,
-    requests: RolloutRequest,
-    batches: RolloutBatch,
-    teacher: RolloutBatch,
-) -> Round:
-    """The history with the first request's figures, and without the models that diverged."""
+    key: PRNGKeyArray, state: LoopState, requests: RolloutRequest, batches: RolloutBatch
+) -> LoopState:
+    """With the first request's figures, and without the models that diverged."""
     round: Int[Array, ""] = jnp.asarray(requests.round)[0]
-    earlier = take(history, round)
-    record = score(earlier.policy, thinned(key, take(batches, 0)), teacher)._replace(
+    earlier = take(state.history, round)
+    record = score(earlier.policy, thinned(key, take(batches, 0)), state.teacher)._replace(
         reevaluated=earlier.played,
         steps=earlier.steps + batches.steps.sum(dtype=jnp.int32),
         samples=earlier.samples,
         rows=earlier.rows,
     )
-    history = put(history, round, record)
+    history = put(state.history, round, record)
     # Only a model that played alone is surely to blame.
     diverged = batches.diverged & (requests.teacher_share == 0)
-    return history.forfeited(history.diverged.at[requests.round].max(diverged))
+    diverged = history.diverged.at[requests.round].max(diverged)
+    history = history._replace(
+        played=history.played & ~diverged,
+        mean_return=jnp.where(diverged, -jnp.inf, history.mean_return),
+        standard_error=jnp.where(diverged, 0, history.standard_error),
+    )
+    return state._replace(history=history, status=first_failure(state.status, *batches.status))
 
 
 def score(policy: Model, own: RolloutBatch, teacher: RolloutBatch) -> Round:
@@ -50,7 +54,7 @@ def score(policy: Model, own: RolloutBatch, teacher: RolloutBatch) -> Round:
     excess_noise = own.standard_error(own.returns) - own.standard_error(teacher.returns)
     return Round(
         policy=policy.with_shares(own.states.obs, own.states.weight),
-        played=jnp.bool(True),
+        played=jnp.greater(own.batches, 0),  # none, if its fit failed
         reevaluated=jnp.bool(False),
         size=jnp.int32(policy.size),
         mean_return=own.mean(own.returns),

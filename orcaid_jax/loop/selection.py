@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool
 
 from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.method import Method
@@ -13,31 +13,26 @@ from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.student import Student
 from orcaid_jax.kernels.moments import extent
-from orcaid_jax.loop.collect import joined
+from orcaid_jax.loop.collect import Requests, joined
 from orcaid_jax.loop.scoring import recorded
 from orcaid_jax.loop.state import Keys, LoopState
 
 
 @jax.jit
-def unconfirmed(student: Student, method: Method, state: LoopState) -> Bool[Array, ""]:
-    history = state.history
-    leader = method.select(state.memory, history, student)
-    allowed = (history.reevaluated.sum() < method.reevaluations) & (state.status == 0)
-    return allowed & history.played[leader] & ~history.reevaluated[leader]
-
-
-@jax.jit
 def leader_request(
     student: Student, method: Method, state: LoopState
-) -> tuple[PRNGKeyArray, RolloutRequest]:
-    leader = method.select(state.memory, state.history, student)
-    return _keys(state).starts(1), joined([RolloutRequest(leader, state.teacher.batches)])
+) -> tuple[Bool[Array, ""], Requests]:
+    """Whether the leader is to play again, and its episodes if so."""
+    history = state.history
+    leader = method.select(state.memory, history, student)
+    wanted = history.played[leader] & ~history.reevaluated[leader]
+    wanted &= (history.reevaluated.sum() < method.reevaluations) & (state.status == 0)
+    return wanted, joined(_keys(state), [RolloutRequest(leader, state.teacher.batches * wanted)])
 
 
 @jax.jit
 def reevaluated(state: LoopState, requests: RolloutRequest, batches: RolloutBatch) -> LoopState:
-    history = recorded(_keys(state).sample, state.history, requests, batches, state.teacher)
-    return state._replace(history=history, status=first_failure(state.status, *batches.status))
+    return recorded(_keys(state).sample, state, requests, batches)
 
 
 @jax.jit

@@ -57,7 +57,3 @@ class Keys(NamedTuple):
         play_key, fit_key = jax.random.split(jax.random.fold_in(turns_key, turn))
         fresh_key = jax.random.fold_in(play_key, _FRESH_STREAM)
         return cls(scored_key, fresh_key, *jax.random.split(play_key), fit_key)  # type: ignore[call-arg]
-
-    def starts(self, requests: int) -> PRNGKeyArray:
-        """The first request is scored, and the others share new starts."""
-        return jax.numpy.stack([self.scored_starts, *[self.fresh_starts] * (requests - 1)])

@@ -12,30 +12,17 @@ from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import StructureError, check_like, put, take
 from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.student import FitRequest, Student
-from orcaid_jax.loop.collect import Batching, joined
+from orcaid_jax.loop.collect import Batching, Requests, joined
 from orcaid_jax.loop.labels import Labelled
 from orcaid_jax.loop.scoring import recorded, score, thinned
 from orcaid_jax.loop.state import Keys, LoopState
-
-_LOGGED = (
-    "size",
-    "mean_return",
-    "teacher_return",
-    "standard_error",
-    "fidelity",
-    "error_on_teacher_states",
-    "error_on_own_states",
-    "win_rate",
-    "rows",
-    "samples",
-    "steps",
-)
 
 
 @jax.jit(static_argnames="batching")
 def blank_state(
     key: PRNGKeyArray, blank: Model, student: Student, method: Method, batching: Batching
-) -> LoopState:
+) -> tuple[LoopState, Requests]:
+    """The state before anything has played, and the teacher's episodes to play."""
     rounds, zero = method.most_fits(student), jnp.int32(0)
     unseen = jax.tree.map(jnp.zeros_like, jax.eval_shape(thinned, key, batching.empty(blank.spec)))
     record = jax.tree.map(jnp.zeros_like, jax.eval_shape(score, blank, unseen, unseen))
@@ -44,16 +31,10 @@ def blank_state(
         record._replace(policy=blank),
     )
     data, no = Dataset.empty(method.capacity(student), blank.spec), jnp.bool(False)
-    return LoopState(key, zero, history, unseen, data, zero, zero, FitRequest(), None, no, zero)
-
-
-@jax.jit(static_argnames="batching")
-def teacher_requests(
-    key: PRNGKeyArray, method: Method, batching: Batching
-) -> tuple[PRNGKeyArray, RolloutRequest]:
+    state = LoopState(key, zero, history, unseen, data, zero, zero, FitRequest(), None, no, zero)
     requests = [RolloutRequest(0, 1, teacher_share=1, fills=True, set_steps=batching.steps)]
     requests += [RolloutRequest(0, 0, teacher_share=1, fills=True)] * method.fresh_starts
-    return Keys.of(key, 0).starts(len(requests)), joined(requests)
+    return state, joined(Keys.of(key, 0), requests)
 
 
 @jax.jit
@@ -68,24 +49,23 @@ def first_plan(
         status=first_failure(*batches.status),
     )
     answer = method.init(keys.plan, _info(method, state, batches), student)
-    return _planned(student, method, state, *memory_and_plan(answer, state.data))
+    return _planned(student, method, state, answer)
 
 
-def fit_arguments(state: LoopState) -> tuple[PRNGKeyArray, Dataset, Model, FitRequest]:
-    start = take(state.history.policy, state.start)
-    key = Keys.of(state.key, state.round).fit
-    return key, state.data.for_student(start.spec), start, state.request
-
-
-def check_fitted(start: Model, model: Model) -> None:
+def checked_fit(
+    student: Student, key: PRNGKeyArray, data: Dataset, start: Model, request: FitRequest
+) -> Model:
+    model = student.fit(key, data, start, request)
     rule = "the student's fit must return a model with the fields, shapes and types of its init"
     if not isinstance(model, Model):
         raise StructureError(f"{rule}, not {type(model).__name__}")
     check_like(start, model, "model", rule)
+    return model
 
 
-def with_model(state: LoopState, model: Model) -> LoopState:
-    check_fitted(take(state.history.policy, 0), model)
+def fitted(student: Student, state: LoopState) -> LoopState:
+    key, start = Keys.of(state.key, state.round).fit, take(state.history.policy, state.start)
+    model = checked_fit(student, key, state.data.for_student(start.spec), start, state.request)
     entry = take(state.history, state.round)._replace(
         policy=from_first_device(model), samples=state.samples, rows=state.data.count
     )
@@ -93,25 +73,20 @@ def with_model(state: LoopState, model: Model) -> LoopState:
     return state._replace(history=put(state.history, state.round, entry), status=status)
 
 
-@jax.jit
-def fitted(student: Student, state: LoopState) -> LoopState:
-    return with_model(state, student.fit(*fit_arguments(state)))
+compiled_fit = jax.jit(fitted)
 
 
 @jax.jit
-def model_requests(
-    student: Student, method: Method, state: LoopState
-) -> tuple[PRNGKeyArray, RolloutRequest]:
+def model_requests(student: Student, method: Method, state: LoopState) -> Requests:
     """The scored episodes, those to learn from, and the method's own. None after a failure."""
     round, all_sets = state.round, state.teacher.batches
     requests = [RolloutRequest(round, all_sets // method.sets)]
     if method.fresh_starts:
         more = round + 1 < method.most_fits(student)
         requests.append(RolloutRequest(round, 0, method.teacher_share(round + 1), fills=more))
-    wanted = joined(requests + method.extra_rollouts(state.memory, round, all_sets))
-    fine = state.status == 0
-    wanted = wanted._replace(batches=wanted.batches * fine, fills=wanted.fills & fine)
-    return Keys.of(state.key, round + 1).starts(jnp.size(wanted.round)), wanted
+    requests += method.extra_rollouts(state.memory, round, all_sets)
+    (starts, wanted), fine = joined(Keys.of(state.key, round + 1), requests), state.status == 0
+    return starts, wanted._replace(batches=wanted.batches * fine, fills=wanted.fills & fine)
 
 
 @jax.jit
@@ -123,13 +98,9 @@ def next_plan(
     batches: RolloutBatch,
 ) -> tuple[LoopState, Dataset | None]:
     keys = Keys.of(state.key, state.round + 1)
-    state = state._replace(
-        round=state.round + 1,
-        history=recorded(keys.sample, state.history, requests, batches, state.teacher),
-        status=first_failure(state.status, *batches.status),
-    )
+    state = recorded(keys.sample, state, requests, batches)._replace(round=state.round + 1)
     answer = method.update(keys.plan, state.memory, _info(method, state, batches), student)
-    after, queries = _planned(student, method, state, *memory_and_plan(answer, state.data))
+    after, queries = _planned(student, method, state, answer)
     rule = "the method's update must keep the structure that its init gave"
     check_like(state.memory, after.memory, "memory", rule)
     check_like(state.request, after.request, "plan.request", rule)
@@ -146,16 +117,14 @@ def memory_and_plan(answer: object, data: Dataset) -> tuple[object, Plan]:
 
 @jax.jit
 def with_rows(state: LoopState, answers: Labelled) -> LoopState:
-    status = first_failure(state.status, answers.status)
-    return _added(state, answers.data)._replace(
-        status=status, finished=state.finished | (status != 0)
-    )
+    finished = state.finished | (answers.status != 0)
+    return _added(state, answers.data)._replace(status=answers.status, finished=finished)
 
 
 @jax.jit
 def metrics_of(before: LoopState, after: LoopState) -> dict[str, Array]:
     round: Int[Array, ""] = jnp.maximum(after.round - 1, 0)
-    figures = {name: getattr(after.history, name)[round] for name in _LOGGED}
+    figures = {name: x[round] for name, x in after.history._asdict().items() if name != "policy"}
     return {"round": round, "active": ~before.finished, "status": after.status, **figures}
 
 
@@ -166,9 +135,10 @@ def _info(method: Method, state: LoopState, batches: RolloutBatch) -> RoundInfo:
 
 
 def _planned(
-    student: Student, method: Method, state: LoopState, memory: object, plan: Plan
+    student: Student, method: Method, state: LoopState, answer: object
 ) -> tuple[LoopState, Dataset | None]:
     """The state for the next fit, and the queries whose answers it still lacks."""
+    memory, plan = memory_and_plan(answer, state.data)
     finished = (state.round >= method.most_fits(student)) | plan.finished | (state.status != 0)
     sizes = [jnp.float32(x) for x in (plan.request.max_size, student.max_size) if x is not None]
     request = FitRequest(
