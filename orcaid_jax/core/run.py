@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from orcaid_jax.core.errors import OrcaidError, raise_on
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.pytree import is_traced, pytree
+from orcaid_jax.core.pytree import is_traced, pytree, take
 
 # A model keeps the teacher's return if it loses at most this share of it.
 _RETURN_MARGIN = 0.01
@@ -92,23 +92,14 @@ class Round(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """Size against return and fidelity: the best model of each size, smallest first."""
+    """The figures of some of a run's models, as in a `Round`."""
 
     size: Int[np.ndarray, "I"]
     mean_return: Float[np.ndarray, "I"]  # the run's `teacher_return` plus the model's gap to it
     standard_error: Float[np.ndarray, "I"]
     fidelity: Float[np.ndarray, "I"]
     round: Int[np.ndarray, "I"]  # where the model is in the run's `history`
-
-
-class LearningCurve(NamedTuple):
-    """Every model that played, in order."""
-
     samples: Int[np.ndarray, "I"]
-    mean_return: Float[np.ndarray, "I"]  # as in a `Curve`
-    standard_error: Float[np.ndarray, "I"]
-    fidelity: Float[np.ndarray, "I"]
-    round: Int[np.ndarray, "I"]
     win_rate: Float[np.ndarray, "I"]
 
 
@@ -141,31 +132,20 @@ class Run:
 
     @property
     def curve(self) -> Curve:
-        """The chosen model, and for every other size the model with the best return."""
-        history, played = self._played()
-        ranked = played[np.lexsort((-history.gap[played], played != int(self.chosen)))]
-        sizes, best = np.unique(history.size[ranked], return_index=True)
-        return Curve(sizes, *self._figures(history, ranked[best]))
+        """The chosen model, and for every other size the one with the best return, by size."""
+        played = self.learning_curve
+        gaps = np.asarray(self.history.gap)[played.round]
+        ranked = take(played, np.lexsort((-gaps, played.round != int(self.chosen))))
+        return take(ranked, np.unique(ranked.size, return_index=True)[1])
 
     @property
-    def learning_curve(self) -> LearningCurve:
+    def learning_curve(self) -> Curve:
         """Every model that played, by the samples that it had cost."""
-        history, played = self._played()
-        samples, wins = (np.asarray(part[played]) for part in (history.samples, history.win_rate))
-        return LearningCurve(samples, *self._figures(history, played), wins)
-
-    def _played(self) -> tuple[Round, Int[np.ndarray, "I"]]:
         if is_traced(self) or self.status.ndim:
             raise OrcaidError("a curve is of one run: pick it from its batch, outside jit and vmap")
         raise_on(self.status)
-        return jax.device_get(self.history), np.flatnonzero(self.history.played)
-
-    def _figures(
-        self, history: Round, rounds: Int[np.ndarray, "I"]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        return (
-            np.asarray(self.teacher_return + history.gap[rounds]),
-            np.asarray(history.standard_error[rounds]),
-            np.asarray(history.fidelity[rounds]),
-            rounds,
-        )
+        rounds = np.flatnonzero(self.history.played)
+        played = take(jax.device_get(self.history), rounds)
+        own = {"round": rounds, "mean_return": np.asarray(self.teacher_return) + played.gap}
+        figures = played._asdict() | own
+        return Curve(*(figures[name] for name in Curve._fields))
