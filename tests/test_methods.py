@@ -31,6 +31,7 @@ def paper_plans(script):
     returns = jnp.float32([mean_return for mean_return, _ in script])
     blanks = jax.tree.map(lambda x: jnp.stack([x] * len(script)), STUDENT.init(SPEC))
     history = BLANK._replace(policy=blanks, played=returns > -np.inf, mean_return=returns)
+    history = history._replace(rows=jnp.zeros(len(script), int))
     memory, data, plans = None, Dataset.empty(PAPER.capacity(STUDENT), SPEC), []
     for number, (_, rare_action) in enumerate([(0, 0), *script]):
         states = Dataset(OBS, OBS[:, 1:] * np.float32(rare_action), np.ones(1000, np.float32))
@@ -39,6 +40,7 @@ def paper_plans(script):
         )
         memory, plan = update(memory, info) if number else PAPER.init(KEY, info, STUDENT)
         data = plan.data.append(plan.queries)
+        history = history._replace(rows=history.rows.at[number].set(data.count))
         plans.append((plan, int(data.count)))
     return plans, int(PAPER.select(memory, None, STUDENT))
 
@@ -230,3 +232,8 @@ def test_beta_decays_and_viper_weighs_by_the_gap_between_legal_actions():
         assert weighted.count == 3
     with pytest.raises(ox.OrcaidError, match="continuous"):
         ox.Viper().checked(SPEC)
+
+
+def test_a_switch_of_the_default_method_is_true_or_false():
+    with pytest.raises(ox.OrcaidError, match="drop_ood must be True or False, not 'no'"):
+        ox.Orcaid(drop_ood="no").checked(SPEC)

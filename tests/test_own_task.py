@@ -13,7 +13,7 @@ from tanks import Tank, ideal
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.envs.spaces import describe_spaces
-from orcaid_jax.methods.noise import Extent, perturb
+from orcaid_jax.methods.ranges import TrainingRange
 
 KEY = jax.random.key(0)
 
@@ -90,8 +90,9 @@ def test_a_brax_dict_is_flattened():
 def test_codes_and_counts_get_no_noise():
     obs = jnp.float32([[0, 0.5], [3, 1], [7, 2]])
     spec = spec_of(2, 1)
-    seen = Extent.of(Dataset(obs, obs[:, :1], jnp.ones(3)), spec)
-    assert (perturb(KEY, obs, jnp.ones(2), seen, spec) == obs).all(axis=0).tolist() == [True, False]
+    seen = TrainingRange.of(Dataset(obs, obs[:, :1], jnp.ones(3)), spec)
+    noisy = seen.perturbed(KEY, obs, jnp.ones(2), spec)
+    assert (noisy.obs == obs).all(axis=0).tolist() == [True, False]
 
 
 def test_a_factory_gets_its_arguments():

@@ -19,6 +19,12 @@ def check_count(name: str, value: Any, least: int, most: int) -> None:
         raise OrcaidError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
 
 
+def check_switches(settings: Any, *names: str) -> None:
+    for name in names:
+        if not isinstance(switch := getattr(settings, name), bool):
+            raise OrcaidError(f"{name} must be True or False, not {switch!r}")
+
+
 def as_scalar(name: str, value: Any, least: float = 0, most: float = math.inf) -> Float[Array, ""]:
     """Check a traced setting and cast it, so that 1, 1.0 and an array share one program."""
     if is_traced(value):

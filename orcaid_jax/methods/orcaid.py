@@ -7,13 +7,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.method import MAX_ROUNDS, Method, Plan, RoundInfo, least
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.run import Round
-from orcaid_jax.core.settings import as_scalar, check_count
+from orcaid_jax.core.settings import as_scalar, check_count, check_switches
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import FitRequest, Student, step_toward
-from orcaid_jax.methods.aggregation import TrainingRange, by_shortfall, noisy_copies, with_room
+from orcaid_jax.kernels.sampling import indices_below, packed_rows
+from orcaid_jax.methods.aggregation import by_shortfall, with_room
+from orcaid_jax.methods.ranges import TrainingRange
 
 # Returns that differ by at most this share of the teacher's count as equal.
 _TIE = 0.005
@@ -64,6 +67,7 @@ class Orcaid(Method):
     def checked(self, spec: Spec) -> Self:
         check_count("window", self.window, 0, MAX_ROUNDS)
         check_count("restarts", self.restarts, 0, 100)
+        check_switches(self, "drop_ood", "try_simplest")
         return replace(super().checked(spec), noise=as_scalar("noise", self.noise))
 
     def capacity(self, student: Student) -> int:
@@ -72,9 +76,8 @@ class Orcaid(Method):
     def init(
         self, key: PRNGKeyArray, info: RoundInfo, student: Student
     ) -> tuple[TrainingRange, Plan]:
-        states, steps = info.rollouts.states, self.steps
-        usual = TrainingRange.of(states, info.spec)
-        queries = noisy_copies(key, states, steps, steps, usual, self.noise, info.spec)
+        usual = TrainingRange.of(info.rollouts.states, info.spec)
+        queries = self._noisy(key, info.rollouts.states, usual, info.spec, first=True)
         return usual, Plan(info.data, queries=queries, request=self._request(info, student))
 
     def update(
@@ -90,7 +93,7 @@ class Orcaid(Method):
             key, draw_key = jax.random.split(key)
             shortfalls = (info.teacher.returns - rollouts.returns).ravel()
             states = by_shortfall(draw_key, states, rollouts.origins, shortfalls)
-        queries = noisy_copies(key, states, 0, self._added, memory, self.noise, info.spec)
+        queries = self._noisy(key, states, memory, info.spec, first=False)
         data = with_room(info.data, self.steps, self._added)
         return memory, Plan(data, queries=queries, request=request)
 
@@ -108,6 +111,19 @@ class Orcaid(Method):
     @property
     def _added(self) -> int:
         return max(self.steps // 4, 1)
+
+    def _noisy(
+        self, key: PRNGKeyArray, states: Dataset, usual: TrainingRange, spec: Spec, first: bool
+    ) -> Dataset:
+        """Noisy copies of states that are drawn at random. The first round takes each once."""
+        draw_key, noise_key = jax.random.split(key)
+        rows, count = packed_rows(states.weight > 0)
+        slots = jnp.arange(self.steps if first else self._added)
+        drawn = indices_below(draw_key, count, slots.shape)
+        rows = rows[jnp.where(first & (slots < count), slots, drawn)]
+        usual = usual._replace(whole=usual.whole & TrainingRange.of(states, spec).whole)
+        noisy = usual.perturbed(noise_key, states.obs[rows], self.noise * usual.std, spec)
+        return noisy.first(len(slots) * (count > 0))
 
     def _request(self, info: RoundInfo, student: Student) -> FitRequest:
         round, spec = info.round, info.spec

@@ -11,32 +11,24 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.method import MAX_STEPS, Method, Plan, RoundInfo
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.policy import act_on_rows
-from orcaid_jax.core.pytree import pytree, select, static
+from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.run import Round
 from orcaid_jax.core.settings import as_scalar, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.kernels.kmeans import kmeans
 from orcaid_jax.kernels.moments import divide, extent
-from orcaid_jax.methods.noise import Extent, perturb
+from orcaid_jax.methods.ranges import TrainingRange
 
 _MAX_CLUSTERS = 20_000
 
 
-class _Kept(NamedTuple):
-    """The last model that was accepted."""
-
-    round: Int[Array, ""]
-    mean_return: Float[Array, ""]
-    rows: Int[Array, ""]
-
-
 class _Memory(NamedTuple):
-    kept: _Kept
+    kept: Int[Array, ""]  # the round of the last model that was accepted
     winner: Int[Array, ""]  # the last one kept that did not diverge
     stage: Int[Array, ""]  # a tree's depth
     retries: Int[Array, ""]  # made at this stage
-    seen: Extent  # in the teacher's episodes
+    seen: TrainingRange
 
 
 @pytree
@@ -85,26 +77,25 @@ class Paper(Method):
 
     def init(self, key: PRNGKeyArray, info: RoundInfo, student: Student) -> tuple[_Memory, Plan]:
         states, zero = info.rollouts.states, jnp.int32(0)
-        seen = Extent.of(states, info.spec)
-        memory = _Memory(_Kept(zero, jnp.float32(0), zero), zero, zero + 1, zero, seen)
-        queries = self._resample(key, states.obs, states.weight > 0, self.samples, seen, info.spec)
+        memory = _Memory(zero, zero, zero + 1, zero, TrainingRange.of(states, info.spec))
+        queries = self._resample(key, info, memory.seen, states.weight > 0, self.samples)
         return memory, Plan(info.data, queries=queries, request=FitRequest(stage=1))
 
     def update(
         self, key: PRNGKeyArray, memory: _Memory, info: RoundInfo, student: Student
     ) -> tuple[_Memory, Plan]:
-        round, latest, states = info.round - 1, info.latest, info.rollouts.states
-        accepted = (memory.retries == 0) | (latest.mean_return >= memory.kept.mean_return)
+        round, latest, history = info.round - 1, info.latest, info.history
+        accepted = (memory.retries == 0) | (latest.mean_return >= history.mean_return[memory.kept])
         winner = jnp.where(accepted & latest.played, round, memory.winner)
-        kept = select(accepted, _Kept(round, latest.mean_return, info.data.count), memory.kept)
+        kept = jnp.where(accepted, round, memory.kept)
 
-        strayed = _strays(latest.policy, states)
+        strayed = _strays(latest.policy, info.rollouts.states)
         retry = accepted & strayed.any() & (memory.retries < self.retries)
-        stage, count = memory.stage + ~retry, self.samples // 4
+        stage = memory.stage + ~retry
         plan = Plan(
-            info.data.first(kept.rows),
-            queries=self._resample(key, states.obs, strayed & retry, count, memory.seen, info.spec),
-            start=kept.round,
+            info.data.first(history.rows[kept]),
+            queries=self._resample(key, info, memory.seen, strayed & retry, self.samples // 4),
+            start=kept,
             request=FitRequest(stage=stage),
             finished=stage > student.stages,
         )
@@ -114,22 +105,15 @@ class Paper(Method):
         return memory.winner
 
     def _resample(
-        self,
-        key: PRNGKeyArray,
-        obs: Float[Array, "N F"],
-        source: Bool[Array, "N"],
-        count: int,
-        seen: Extent,
-        spec: Spec,
+        self, key: PRNGKeyArray, info: RoundInfo, seen: TrainingRange, source: Array, count: int
     ) -> Dataset:
-        """Noisy copies of cluster centres, each centre equally likely whatever its size."""
+        """Noisy copies of the cluster centres of the `source` states, each centre equally likely."""
         cluster_key, pick_key, noise_key = jax.random.split(key, 3)
-        span = seen.high - seen.low
+        obs, span = info.rollouts.states.obs, seen.high - seen.low
         centres, sizes = kmeans(cluster_key, divide(obs - seen.low, span), source, self.clusters)
         picked = jax.random.choice(pick_key, centres, (count,), p=jnp.sign(sizes))
-        noisy = perturb(noise_key, seen.low + span * picked, self.noise * span, seen, spec)
-        weight = jnp.full(count, source.any(), jnp.float32)
-        return replace(Dataset.empty(count, spec), obs=noisy, weight=weight)
+        noisy = seen.perturbed(noise_key, seen.low + span * picked, self.noise * span, info.spec)
+        return noisy.first(count * source.any())
 
 
 def _strays(policy: Model, states: Dataset) -> Bool[Array, "N"]:
