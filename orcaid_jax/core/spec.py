@@ -160,9 +160,8 @@ class Spec:
 
 
 def choices(names: Sequence[str]) -> str:
-    return f"the names are {', '.join(map(repr, names[:_LISTED]))}" + ", ..." * (
-        len(names) > _LISTED
-    )
+    more = ", ..." if len(names) > _LISTED else ""
+    return f"the names are {', '.join(map(repr, names[:_LISTED]))}{more}"
 
 
 def shortest_decimal(number: float) -> float:

@@ -43,7 +43,6 @@ class Tree(Model):
             gains=jnp.zeros((leaves, actions, features), jnp.float32),
             offsets=jnp.zeros((leaves, actions), jnp.float32),
             shares=jnp.zeros(leaves, jnp.float32),
-            status=jnp.int32(0),
             spec=spec,
         )
 

@@ -1,7 +1,7 @@
 """CART: a tree that tests one feature at a time, with constant leaves."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,10 @@ from orcaid_jax.core.tree import MAX_DEPTH, Tree, level_nodes
 from orcaid_jax.kernels.decimals import between
 from orcaid_jax.kernels.moments import divide
 from orcaid_jax.kernels.sampling import sample_of
-from orcaid_jax.students.constant_heads import Commonest, ConstantHead, Means, Rankings, pruned
+from orcaid_jax.students.constant_heads import ConstantHead, Means, Rankings, pruned
 from orcaid_jax.students.trees import Growth, TreeStudent, checked_size
 
-_HEADS: dict[type, Any] = {Continuous: Means, Choice: Commonest, MaskedChoice: Rankings}
+_HEADS = {Continuous: Means, Choice: ConstantHead, MaskedChoice: Rankings}
 _EDGE_ROWS, _MAX_BINS, _ZOOMS = 2048, 4096, 3
 # Gains below this share of the targets' variance are rounding noise.
 _NO_GAIN = 1e-7
@@ -58,16 +58,15 @@ class AxisTree(TreeStudent):
 
     def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree:
         data = replace(data, weight=divide(data.weight, data.weight.sum()))
-        head: ConstantHead = start.spec.head.pick(_HEADS)(data)
+        head = start.spec.head.pick(_HEADS)(data)
         blank = replace(self.init(start.spec), status=start.status)
         tree = self._grown(key, blank, head.centred, growth.depth)
         nodes, saliency = head.fit(tree), jnp.where(tree.weights != 0, jnp.inf, 0.0)
         penalty: ArrayLike = 0.0
         if growth.strictness is not None:
             penalty = growth.strictness * head.spurious_gain(tree, nodes) / data.count
-        return pruned(tree, nodes, saliency, growth.size, penalty).with_shares(
-            data.obs, data.weight
-        )
+        tree = pruned(tree, nodes, saliency, growth.size, penalty)
+        return tree.with_shares(data.obs, data.weight)
 
     def _grown(self, key: PRNGKeyArray, tree: Tree, data: Dataset, depth: ArrayLike) -> Tree:
         edges = _edges(sample_of(key, data, max(_EDGE_ROWS, self.bins)), self.bins)

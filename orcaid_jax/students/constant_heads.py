@@ -1,6 +1,5 @@
 """Heads for leaves that ignore the state: constant values, one action, or a ranking of actions."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -28,8 +27,8 @@ class NodeFits(NamedTuple):
     sizes: Int[ArrayLike, "#S+L"]
 
 
-class ConstantHead(ABC):
-    """One kind of action's target scaling and leaf fit, on rows whose weights sum to 1."""
+class ConstantHead:
+    """The target scaling and leaf fit of a choice without masks, on rows whose weights sum to 1."""
 
     def __init__(self, data: Dataset) -> None:
         self.data, (self.mean, self.std) = data, mean_and_std(data.target, data.weight)
@@ -41,8 +40,8 @@ class ConstantHead(ABC):
         """With one unit for all actions, the squared error of one-hot targets is Gini impurity."""
         return self.std.max()
 
-    @abstractmethod
-    def fit(self, tree: Tree) -> NodeFits: ...
+    def fit(self, tree: Tree) -> NodeFits:
+        return commonest_actions(tree, self.data)
 
     def spurious_gain(self, tree: Tree, nodes: NodeFits) -> Float[ArrayLike, ""]:
         """The summed error that a unit of size may remove by chance: for a choice, one row's."""
@@ -67,13 +66,6 @@ class Means(ConstantHead):
         noise = matmul(self.data.weight, self.centred.target**2).mean()
         noise += nodes.errors[len(tree.thresholds) :].sum() / len(self.std)
         return noise * ebic_penalty(self.data.count, self.data.obs.shape[1])
-
-
-class Commonest(ConstantHead):
-    """For a choice without masks."""
-
-    def fit(self, tree: Tree) -> NodeFits:
-        return commonest_actions(tree, self.data)
 
 
 class Rankings(ConstantHead):

@@ -94,10 +94,8 @@ class Svm(Student):
         data = sharded(data)
         centre, spread = mean_and_std(data.obs, data.weight)
         rows = jnp.column_stack([divide(data.obs - centre, spread), jnp.ones_like(data.weight)])
-        share = divide(data.weight, data.weight.sum())
         misses, middle, unit = start.spec.head.pick(_LOSSES)(data)
-        penalty = 1 / (2 * self.cost * jnp.maximum(data.count, 1))
-        planes = _minimise(rows, share, misses, penalty, start.offsets.size, self.steps) * unit
+        planes = _minimise(self, rows, data, misses) * unit
         weights, offsets = map(jnp.float32, (divide(planes[:-1].T, spread), planes[-1] + middle))
         return replace(start, weights=weights, offsets=offsets, centre=centre)
 
@@ -122,14 +120,11 @@ _LOSSES = {Continuous: _squares, Choice: _hinge}
 
 
 def _minimise(
-    rows: Float[Array, "N F+1"],
-    share: Float[Array, "N"],
-    misses: Callable[[Array], Array],
-    penalty: Float[Array, ""],
-    actions: int,
-    steps: int,
+    svm: Svm, rows: Float[Array, "N F+1"], data: Dataset, misses: Callable[[Array], Array]
 ) -> Float[Array, "F+1 A"]:
     """The least mean squared miss plus penalty. Whitening makes correlated features no harder."""
+    share = divide(data.weight, data.weight.sum())
+    penalty = 1 / (2 * svm.cost * jnp.maximum(data.count, 1))
     identity = jnp.eye(rows.shape[1], dtype=jnp.float32)
     gram = matmul(rows.T * share, rows) + (penalty + _JITTER) * identity
     whiten = solve_triangular(jnp.linalg.cholesky(gram), identity, lower=True).T
@@ -146,5 +141,5 @@ def _minimise(
         updates, state = solver.update(grad, state, white, value=value, grad=grad, value_fn=loss)
         return white + updates, state
 
-    zeros = jnp.zeros((rows.shape[1], actions))  # optax's line search needs the default type
-    return matmul(whiten, jax.lax.fori_loop(0, steps, step, (zeros, solver.init(zeros)))[0])
+    zeros = jnp.zeros((len(gram), data.target.shape[1]))  # the line search needs the default type
+    return matmul(whiten, jax.lax.fori_loop(0, svm.steps, step, (zeros, solver.init(zeros)))[0])

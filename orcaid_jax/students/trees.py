@@ -44,21 +44,17 @@ class TreeStudent(Student):
         return Tree.blank(spec, self.max_depth)
 
     def fit(self, key: PRNGKeyArray, data: Dataset, start: Tree, request: FitRequest) -> Tree:
-        if request.stage is None:
-            return self.grow(key, data, start, self._growth(request, start.spec))
-        depth = jnp.minimum(request.stage, self.max_depth)
-        return self.grow(
-            key, data, start, Growth(jnp.int32(request.stage) - 1, depth, request.max_size)
-        )
+        return self.grow(key, data, start, self._growth(request, start.spec))
 
     @abstractmethod
     def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree: ...
 
     def _growth(self, request: FitRequest, spec: Spec) -> Growth:
-        depth = jnp.where(
-            request.simplest, min(spec.head.simplest_depth, self.max_depth), self.max_depth
-        )
-        depth = jnp.int32(depth)
+        if request.stage is not None:
+            stage = jnp.int32(request.stage)
+            return Growth(stage - 1, jnp.minimum(stage, self.max_depth), request.max_size)
+        simplest = min(spec.head.simplest_depth, self.max_depth)
+        depth = jnp.where(request.simplest, jnp.int32(simplest), self.max_depth)
         keep, restarts = depth * jnp.greater(request.round, 0), request.restarts * (depth > 0)
         return Growth(keep, depth, request.max_size, restarts, request.round)
 

@@ -14,10 +14,9 @@ from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import matmul
 from orcaid_jax.students.constant_heads import commonest_actions, pruned
 from orcaid_jax.students.oblique.growth import grow, without_starved_leaves
-from orcaid_jax.students.oblique.head import Batch, Builder, Gradients, Outputs, TreeHead
+from orcaid_jax.students.oblique.head import Batch, Builder, Gradients, Outputs, Settings, TreeHead
 from orcaid_jax.students.oblique.saliency import Saliency
 from orcaid_jax.students.oblique.scaling import Scaling
-from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.trees import Growth
 
 # Keeps the gradient finite on rows that every leaf gets wrong.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import sharded
@@ -13,12 +13,12 @@ from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.pytree import select
 from orcaid_jax.core.student import step_toward
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.students.oblique.head import TreeHead
+from orcaid_jax.kernels.least_squares import NO_ERROR
+from orcaid_jax.kernels.moments import divide
+from orcaid_jax.students.oblique.head import Settings, TreeHead
 from orcaid_jax.students.oblique.refinement import refine
 from orcaid_jax.students.oblique.rounding import rounded
-from orcaid_jax.students.oblique.scaling import Scaling
 from orcaid_jax.students.oblique.screening import on_useful_features
-from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.trees import Growth
 
 # A new tree is pruned and refined in turn this many times, since small cuts heal best.
@@ -34,12 +34,14 @@ def fit_tree(
     data: Dataset,
     start: Tree,
     growth: Growth,
-    scaling: Scaling,
-    head: TreeHead,
+    kind: type[TreeHead],
     settings: Settings,
 ) -> Tree:
     """Fit in scaled units, and return short decimals in raw ones."""
-    data = sharded(scaling.data(data))
+    scaling = kind.scaling(data)
+    head = kind(scaling.bounds(start.spec))
+    max_mse = jnp.maximum(divide(settings.max_mse, jnp.mean(scaling.radius**2)), NO_ERROR)
+    data, settings = sharded(scaling.data(data)), replace(settings, max_mse=max_mse)
     fit_key, round_key = jax.random.split(key)
     tree = on_useful_features(
         lambda tree, data: _best_tree(fit_key, tree, data, head, growth, settings),
@@ -47,8 +49,7 @@ def fit_tree(
         data,
         settings.max_features,
     )
-    tree = tree.with_shares(data.obs, data.weight)
-    tree = rounded(round_key, tree, data, scaling, head)
+    tree = rounded(round_key, tree.with_shares(data.obs, data.weight), data, scaling, head)
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
     return replace(tree, status=first_failure(start.status, failure(~finite, Status.OVERFLOW)))
 
@@ -69,15 +70,6 @@ def _best_tree(
     unbounded = jnp.full_like(head.bounds, jnp.inf).at[0].set(-jnp.inf)
     refined = head if settings.clip_aware else replace(head, bounds=unbounded)
 
-    def one_pass(
-        key: PRNGKeyArray, tree: Tree, growth: Growth, warm: Bool[ArrayLike, ""]
-    ) -> tuple[Tree, Array]:
-        build_key, refine_key = jax.random.split(key)
-        tree = build(build_key, tree, growth, warm)
-        if not settings.refine:
-            return tree, head.errors(tree, data).sum()
-        return refine(refine_key, tree, data, refined, settings.refine_steps)
-
     def attempt(number: Array, best: tuple[Tree, Array]) -> tuple[Tree, Array]:
         keep = jnp.where(number > 0, 0, growth.keep)
         depth = growth.depth
@@ -97,7 +89,11 @@ def _best_tree(
                 lifts = (keep == 0) & (done == 1) & (growth.round + number == _LIFTING_ROUND)
                 regrown = _with_lifted_root(tree), this._replace(keep=1, size=jnp.inf)
                 (tree, this), warm = select(lifts, regrown, (tree, this)), warm & ~lifts
-            return one_pass(jax.random.fold_in(key, number * _PASSES + done), tree, this, warm)
+            keys = jax.random.split(jax.random.fold_in(key, number * _PASSES + done))
+            tree = build(keys[0], tree, this, warm)
+            if not settings.refine:
+                return tree, head.errors(tree, data).sum()
+            return refine(keys[1], tree, data, refined, settings.refine_steps)
 
         tried = jax.lax.fori_loop(0, passes, step, (start, best[1]))
         return select((number == 0) | (tried[1] < best[1]), tried, best)

@@ -15,7 +15,7 @@ from orcaid_jax.kernels.least_squares import eliminate, regress
 from orcaid_jax.kernels.moments import combine, divide, matmul
 from orcaid_jax.kernels.sampling import sample_of
 from orcaid_jax.students.oblique.growth import grow, without_starved_leaves
-from orcaid_jax.students.oblique.head import Batch, Builder, Gradients, Outputs, TreeHead
+from orcaid_jax.students.oblique.head import Batch, Builder, Gradients, Outputs, Settings, TreeHead
 from orcaid_jax.students.oblique.leaves import (
     fit_heads,
     leaf_moments,
@@ -25,7 +25,6 @@ from orcaid_jax.students.oblique.leaves import (
 from orcaid_jax.students.oblique.merging import merge, touching_leaves
 from orcaid_jax.students.oblique.saliency import Saliency, prune_splits
 from orcaid_jax.students.oblique.scaling import Scaling
-from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import for_every_node
 from orcaid_jax.students.trees import Growth, ebic_penalty
 

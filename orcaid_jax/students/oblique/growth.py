@@ -9,8 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.tree import Tree
-from orcaid_jax.kernels.search import split_node
-from orcaid_jax.students.oblique.settings import Settings
+from orcaid_jax.kernels.search import SearchSettings, split_node
 from orcaid_jax.students.pruning import bypass
 
 
@@ -20,7 +19,7 @@ def grow(
     data: Dataset,
     keep: Int[ArrayLike, ""],
     depth: Int[ArrayLike, ""],
-    settings: Settings,
+    settings: SearchSettings,
 ) -> Tree:
     """Keep the first `keep` levels of splits, and grow new ones down to `depth`."""
 

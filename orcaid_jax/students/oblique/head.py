@@ -12,14 +12,27 @@ from orcaid_jax.core.pytree import pytree
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import divide
+from orcaid_jax.kernels.search import SearchSettings
 from orcaid_jax.students.oblique.scaling import Scaling
-from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.trees import Growth
 
 # Grows and prunes a tree, and fits its leaves. The flag says if its old leaves are still of use.
 Builder = Callable[[PRNGKeyArray, Tree, Growth, Bool[ArrayLike, ""]], Tree]
 Outputs = Float[Array, "A L B"]
 Gradients = tuple[Outputs, Float[Array, "L B"]]
+
+
+@pytree
+class Settings(SearchSettings):
+    """The rest of a checked `ObliqueTree`'s settings that its fit reads."""
+
+    max_features: int
+    refine_steps: int
+    refine: bool
+    vary_depth: bool
+    merge: bool
+    clip_aware: bool
+    linear_leaves: bool
 
 
 class Batch(NamedTuple):
@@ -45,10 +58,7 @@ class TreeHead(ABC):
     learning_rate: ClassVar[float]  # Adam's for the leaves, in scaled units
     linear_sides: ClassVar[bool]  # a split is scored with a line on each side, and not a constant
     leaf_formulas: ClassVar[bool] = True  # a leaf has a formula for each output
-
-    @staticmethod
-    @abstractmethod
-    def scaling(data: Dataset) -> Scaling: ...
+    scaling: ClassVar[Callable[[Dataset], Scaling]]
 
     @abstractmethod
     def builder(self, key: PRNGKeyArray, data: Dataset, spec: Spec, settings: Settings) -> Builder:

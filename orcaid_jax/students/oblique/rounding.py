@@ -36,19 +36,15 @@ def rounded(key: PRNGKeyArray, tree: Tree, data: Dataset, scaling: Scaling, head
         return tree
     flips = jnp.minimum(_FLIP_SHARE * errors.mean(), _FLIP_LIMIT)
 
-    def round_node(place: tuple[Array, Array]) -> Split:
-        node, level = place
+    def round_node(place: tuple[Split, Array, Array]) -> Split:
+        split, node, level = place
         sample, _ = sample_within(key, data, tree.ancestor(leaf, level) == node, _SPLIT_ROWS)
-        return _round_split(
-            Split(tree.weights[node], tree.thresholds[node]), sample, scaling, flips
-        )
+        return _round_split(split, sample, scaling, flips)
 
-    weights, thresholds = jax.lax.map(
-        round_node, (jnp.arange(len(tree.weights)), node_levels(tree))
-    )
-    return replace(
-        tree, weights=weights, thresholds=jnp.where(tree.splits, thresholds, tree.thresholds)
-    )
+    places = Split(tree.weights, tree.thresholds), jnp.arange(len(tree.weights)), node_levels(tree)
+    weights, thresholds = jax.lax.map(round_node, places)
+    thresholds = jnp.where(tree.splits, thresholds, tree.thresholds)
+    return replace(tree, weights=weights, thresholds=thresholds)
 
 
 def _round_leaves(
@@ -74,9 +70,8 @@ def _round_split(split: Split, sample: Dataset, scaling: Scaling, flips: Array) 
     exact = divide(unit * split.weights, scaling.std).at[lead].set(jnp.sign(split.weights[lead]))
     centre = boundary_centre(sample.obs, sample.weight, margin)
     margin_at_centre = unit * (matmul(centre, split.weights) - split.threshold)
-    spread = scaling.std[lead] * jnp.sqrt(
-        weighted_mean(divide(margin, scaling.std[lead]) ** 2, sample.weight)
-    )
+    variance = weighted_mean(divide(margin, scaling.std[lead]) ** 2, sample.weight)
+    spread = scaling.std[lead] * jnp.sqrt(variance)
     raw = scaling.mean + scaling.std * sample.obs
 
     def attempt(tolerance: Array) -> tuple[Split, Array]:
@@ -86,13 +81,10 @@ def _round_split(split: Split, sample: Dataset, scaling: Scaling, flips: Array) 
         threshold = round_within(threshold, slack)
         moved = matmul(raw, weights) - threshold
         # A state on the plane, such as one held at a wall, could go either way after export.
-        tied = jnp.abs(moved) <= 3e-7 * matmul(
-            jnp.abs(raw) + jnp.abs(scaling.mean), jnp.abs(weights)
-        )
-        flipped = tied | ((moved > 0) != (margin > 0))
-        return Split(weights, threshold), divide(
-            matmul(sample.weight, flipped), sample.weight.sum()
-        )
+        magnitude = matmul(jnp.abs(raw) + jnp.abs(scaling.mean), jnp.abs(weights))
+        flipped = (jnp.abs(moved) <= 3e-7 * magnitude) | ((moved > 0) != (margin > 0))
+        share = divide(matmul(sample.weight, flipped), sample.weight.sum())
+        return Split(weights, threshold), share
 
     attempts, flipped = jax.vmap(attempt)(jnp.asarray(_SPLIT_TOLERANCES))
     best = jnp.argmin(jnp.maximum(flipped, flips))

@@ -14,10 +14,9 @@ from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.least_squares import Elimination, eliminate, regress
 from orcaid_jax.kernels.moments import Moments, combine, group_moments
 from orcaid_jax.students.oblique.actions import ChoiceHead
-from orcaid_jax.students.oblique.head import Batch, Builder, Gradients, Outputs
+from orcaid_jax.students.oblique.head import Batch, Builder, Gradients, Outputs, Settings
 from orcaid_jax.students.oblique.leaves import affordable
 from orcaid_jax.students.oblique.saliency import Saliency, prune_splits
-from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.pruning import for_every_node
 from orcaid_jax.students.trees import Growth
 

@@ -1,30 +1,25 @@
 """The oblique tree's settings."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.heads import Choice, Continuous, MaskedChoice
 from orcaid_jax.core.pytree import pytree, static
-from orcaid_jax.core.settings import check_count
+from orcaid_jax.core.settings import check_count, check_switches
 from orcaid_jax.core.spec import MAX_WIDTH, Spec
 from orcaid_jax.core.student import FitRequest
 from orcaid_jax.core.tree import MAX_DEPTH, Tree
-from orcaid_jax.kernels.least_squares import NO_ERROR
-from orcaid_jax.kernels.moments import divide
 from orcaid_jax.kernels.search import checked_search
 from orcaid_jax.students.oblique.actions import Actions
 from orcaid_jax.students.oblique.fitting import fit_tree
 from orcaid_jax.students.oblique.formulas import Formulas
-from orcaid_jax.students.oblique.head import TreeHead
-from orcaid_jax.students.oblique.scaling import Scaling
+from orcaid_jax.students.oblique.head import Settings, TreeHead
 from orcaid_jax.students.oblique.scores import Scores
 from orcaid_jax.students.oblique.screening import affordable_features
-from orcaid_jax.students.oblique.settings import Settings
 from orcaid_jax.students.trees import Growth, TreeStudent, checked_size
 
 _HEADS: dict[type, type[TreeHead]] = {Continuous: Formulas, Choice: Actions, MaskedChoice: Scores}
@@ -95,9 +90,7 @@ class ObliqueTree(TreeStudent):
     def checked(self, spec: Spec) -> Self:
         check_count("max_depth", self.max_depth, 0, MAX_DEPTH)
         check_count("refine_steps", self.refine_steps, 0, 100_000)
-        for name in "refine", "vary_depth", "merge", "clip_aware", "linear_leaves":
-            if not isinstance(switch := getattr(self, name), bool):
-                raise OrcaidError(f"{name} must be True or False, not {switch!r}")
+        check_switches(self, "refine", "vary_depth", "merge", "clip_aware", "linear_leaves")
         features = self.max_features
         if features is None:
             features = min(affordable_features(self.max_depth, len(spec.actions)), MAX_WIDTH)
@@ -109,39 +102,16 @@ class ObliqueTree(TreeStudent):
 
     def grow(self, key: PRNGKeyArray, data: Dataset, start: Tree, growth: Growth) -> Tree:
         kind = start.spec.head.pick(_HEADS)
-        scaling = kind.scaling(data)
-        head = kind(scaling.bounds(start.spec))
-        return fit_tree(key, data, start, growth, scaling, head, self._settings(scaling, head))
+        given = vars(self) | {"linear_sides": kind.linear_sides}
+        settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
+        return fit_tree(key, data, start, growth, kind, settings)
 
     def _growth(self, request: FitRequest, spec: Spec) -> Growth:
         growth = super()._growth(request, spec)
-        if spec.head.pick(_HEADS).leaf_formulas:
+        if request.stage is not None or spec.head.pick(_HEADS).leaf_formulas:
             return growth
         # Equally faithful trees differ widely in return here, so each round tries a new one.
         varies = self.vary_depth and self.max_size is not None
         fewer = jnp.int32(request.round) % _DEPTHS if varies else 0
         depth = jnp.minimum(jnp.maximum(growth.depth - fewer, 1), growth.depth)
         return Growth(0, depth, request.max_size)
-
-    def _settings(self, scaling: Scaling, head: TreeHead) -> Settings:
-        assert self.min_samples is not None, "call checked() first"
-        assert self.node_rows and self.max_features
-        return Settings(
-            max_mse=jnp.maximum(divide(self.max_mse, jnp.mean(scaling.radius**2)), NO_ERROR),
-            min_samples=jnp.asarray(self.min_samples),
-            tolerance=jnp.asarray(self.tolerance),
-            pca_dim=self.pca_dim,
-            proposals=self.proposals,
-            descent_steps=self.descent_steps,
-            population=self.population,
-            generations=self.generations,
-            node_rows=self.node_rows,
-            max_features=self.max_features,
-            refine_steps=self.refine_steps,
-            refine=self.refine,
-            vary_depth=self.vary_depth,
-            merge=self.merge,
-            clip_aware=self.clip_aware,
-            linear_leaves=self.linear_leaves,
-            linear_sides=head.linear_sides,
-        )

@@ -48,7 +48,7 @@ class Sklearn(Student):
 
     def checked(self, spec: Spec) -> Self:
         """Raises unless the estimator suits the task's actions."""
-        kind = _tags(self.estimator).estimator_type if _is_estimator(self.estimator) else None
+        kind = _is_estimator(self.estimator) and self.estimator.__sklearn_tags__().estimator_type
         if kind not in ("regressor", "classifier"):
             raise OrcaidError(
                 "a scikit-learn student must be a regressor or a classifier, such as Ridge(), "
@@ -95,10 +95,6 @@ def _is_estimator(given: Any) -> bool:
     return hasattr(given, "__sklearn_tags__") and not isinstance(given, type)
 
 
-def _tags(estimator: Any) -> Any:
-    return estimator.__sklearn_tags__()
-
-
 def _trained(
     template: Any,
     x: Float[np.ndarray, "N F"],
@@ -109,7 +105,7 @@ def _trained(
     """What predicts, and the clones of the template in it."""
     from sklearn import clone, config_context, dummy, multioutput
 
-    estimator, tags = clone(template), _tags(template)
+    estimator, tags = clone(template), template.__sklearn_tags__()
     for name, value in estimator.get_params().items():
         if name.split("__")[-1] == "random_state" and value is None:
             estimator.set_params(**{name: int(rng.integers(_INT32_MAX))})
