@@ -8,12 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
 
 from orcaid_jax.checks.clauses import Faults, clause, enforce
 from orcaid_jax.checks.tasks import HORIZON, Guessing, labelled, teacher
 from orcaid_jax.core.dataset import MAX_ROWS
-from orcaid_jax.core.method import Method, Plan, RoundInfo
+from orcaid_jax.core.method import Method, Plan
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.settings import as_settings, check_count
 from orcaid_jax.core.spec import Spec
@@ -68,15 +67,11 @@ class _Watched:
     note: Callable[[Plan], None] = static()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.method, name)
+        member = getattr(self.method, name)
+        return partial(self._noted, member) if name in ("init", "update") else member
 
-    def init(self, key: PRNGKeyArray, info: RoundInfo, student: Student) -> Any:
-        return self._noted(self.method.init(key, info, student), info)
-
-    def update(self, key: PRNGKeyArray, memory: Any, info: RoundInfo, student: Student) -> Any:
-        return self._noted(self.method.update(key, memory, info, student), info)
-
-    def _noted(self, answer: Any, info: RoundInfo) -> Any:
+    def _noted(self, plan: Callable[..., Any], *arguments: Any) -> Any:
+        answer, info = plan(*arguments), arguments[-2]
         jax.debug.callback(self.note, memory_and_plan(answer, info.data)[1])
         return answer
 
@@ -113,7 +108,7 @@ def _plan_faults(plan: Plan, state: LoopState, added: int) -> Faults:
     elif not (np.concatenate(weights) >= 0).all():
         yield "rows", f"round {round}'s plan holds a weight that is negative or NaN"
     # One that differs may be a tie between two scores, which rounding has turned.
-    elif np.mean(np.abs(_labelled(spec, data.obs).target - data.target)[real] > 1e-2) > 1e-3:
+    elif np.mean(np.abs(labelled(spec, data.obs).target - data.target)[real] > 1e-2) > 1e-3:
         yield "labels", f"in round {round}, some targets are not the teacher's actions"
     if not 0 <= state.start < max(round, 1):
         yield "start", f"round {round} starts from round {state.start}"
@@ -135,9 +130,6 @@ def _selection_faults(loop: Distiller, state: LoopState) -> Faults:
     played = np.flatnonzero(state.history.played)
     if played.size and (winner.ndim or winner.dtype.kind not in "iu" or winner not in played):
         yield "select", f"it gave {winner} when rounds {played.tolist()} had played"
-
-
-_labelled = jax.jit(labelled, static_argnums=0)
 
 
 @jax.jit

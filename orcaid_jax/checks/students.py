@@ -72,9 +72,8 @@ def _faults(student: Student, spec: Spec) -> Faults:
         again, repadded = fit_anew(*first), fit(keys[0], _repadded(data), *first[2:])
         _try_other_requests(student, first)
     with clause("outputs"):
-        own, same, padded, last = (
-            _outputs(model, test.obs) for model in (models[0], again, repadded, models[-1])
-        )
+        compared = models[0], again, repadded, models[-1]
+        own, same, padded, last = (_outputs(model, test.obs) for model in compared)
     if own.shape != test.target.shape:
         raise Fatal("outputs", f"their shape is {own.shape[1:]}, for {len(spec.actions)} actions")
     if not np.isfinite([own, last]).all():

@@ -37,9 +37,9 @@ def observation(key: PRNGKeyArray, spec: Spec) -> Float[Array, "F"]:
     return jnp.append(x, flags)[: len(spec.features)]
 
 
+@jax.jit(static_argnames="spec")
 def labelled(spec: Spec, obs: Float[Array, "N F"]) -> Dataset:
-    target = spec.head.target(teacher(spec, obs), obs)
-    return Dataset(obs, target, jnp.ones(len(obs), jnp.float32), spec.head.mask(obs))
+    return Dataset.of(spec, obs, teacher(spec, obs))
 
 
 @jax.jit(static_argnames=("spec", "rows"))
