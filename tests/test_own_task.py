@@ -13,7 +13,7 @@ from tanks import Tank, ideal
 import orcaid_jax as ox
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.envs.spaces import describe_spaces
-from orcaid_jax.methods.ranges import TrainingRange
+from orcaid_jax.methods.aggregation import TrainingRange
 
 KEY = jax.random.key(0)
 

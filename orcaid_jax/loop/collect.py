@@ -66,6 +66,7 @@ class Batching(NamedTuple):
 class _Reservoir(NamedTuple):
     """Each state draws a priority, and the highest stay. Padding has 0."""
 
+    request: RolloutRequest
     played: Int[Array, ""]  # batches
     rollouts: RolloutBatch
     priorities: Float[Array, "N"]
@@ -97,9 +98,9 @@ def collect(
         def play_batch(so_far: _Reservoir) -> _Reservoir:
             sample_key, episode_keys = _batch_keys(key, so_far.played, batching.episodes)
             episodes = rollout(episode_keys, env, model, teacher, request.teacher_share)
-            return _record(sample_key, so_far, episodes, request, batching)
+            return _record(sample_key, so_far, episodes, batching)
 
-        rollouts = while_loop(lambda so_far: _wanted(so_far, request), play_batch, start).rollouts
+        rollouts = while_loop(_wanted, play_batch, start).rollouts
         states = _before_divergence(rollouts, teacher_states)
         states, outputs, status = label(teacher, states, env.spec, rollouts.status)
         return rollouts._replace(states=states, teacher_outputs=outputs, status=status)
@@ -110,12 +111,13 @@ def collect(
 @jax.jit(static_argnames="batching")
 def _begin(models: Model, request: RolloutRequest, batching: Batching) -> tuple[Model, _Reservoir]:
     empty = batching.empty(models.spec)._replace(batches=jnp.int32(request.batches))
-    return take(models, request.round), _Reservoir(jnp.int32(0), empty, empty.states.weight)
+    start = _Reservoir(request, jnp.int32(0), empty, empty.states.weight)
+    return take(models, request.round), start
 
 
 @jax.jit
-def _wanted(so_far: _Reservoir, request: RolloutRequest) -> Bool[Array, ""]:
-    played, rollouts, priorities = so_far
+def _wanted(so_far: _Reservoir) -> Bool[Array, ""]:
+    request, played, rollouts, priorities = so_far
     short = (rollouts.steps < len(priorities)) & (played < _MAX_BATCHES) & request.fills
     return (short | (played < rollouts.batches)) & (rollouts.status == 0)
 
@@ -129,14 +131,8 @@ def _batch_keys(
 
 
 @jax.jit(static_argnames="batching")
-def _record(
-    key: PRNGKeyArray,
-    so_far: _Reservoir,
-    episodes: Episodes,
-    request: RolloutRequest,
-    batching: Batching,
-) -> _Reservoir:
-    (batch, old, priorities), alive, room = so_far, episodes.alive, batching.states
+def _record(key: Array, so_far: _Reservoir, episodes: Episodes, batching: Batching) -> _Reservoir:
+    (request, batch, old, priorities), alive, room = so_far, episodes.alive, batching.states
     drawn = alive * (1 - jax.random.uniform(key, alive.shape, jnp.float32))
     priorities = jnp.append(priorities, drawn)
     lowest = jax.lax.top_k(priorities, room)[0].min()
@@ -148,9 +144,8 @@ def _record(
     nearer = old.steps * (2 * batch + 1) <= request.set_steps * 2 * batch
     grows = jnp.greater(request.set_steps, 0) & nearer & (batch < batching.most_scored)
     # Even the teacher's NaN is the model's doing here, unless it recurs on the states that stay.
-    blamed = (
-        (episodes.status != 0) & (episodes.status != Status.MASK) & (request.teacher_share != 1)
-    )
+    faulty = (episodes.status != 0) & (episodes.status != Status.MASK)
+    blamed = faulty & (request.teacher_share != 1)
     new = old._replace(
         states=replace(old.states, obs=obs[rows], weight=jnp.float32(real)),
         origins=jnp.append(old.origins, origins)[rows],
@@ -162,7 +157,7 @@ def _record(
         diverged=old.diverged | blamed,
         status=episodes.status * ~blamed,
     )
-    return _Reservoir(batch + 1, new, priorities[rows] * real)
+    return _Reservoir(request, batch + 1, new, priorities[rows] * real)
 
 
 @jax.jit

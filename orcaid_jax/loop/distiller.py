@@ -22,6 +22,7 @@ from orcaid_jax.loop import selection, training
 from orcaid_jax.loop.collect import Batching, Requests, collect
 from orcaid_jax.loop.control import unless, while_loop
 from orcaid_jax.loop.labels import label
+from orcaid_jax.loop.scoring import recorded
 from orcaid_jax.loop.state import LoopState
 
 Metrics = dict[str, Array]
@@ -98,14 +99,15 @@ class Distiller:
         state = (training.fitted if student.on_host else training.compiled_fit)(student, state)
         requests = training.model_requests(student, method, state)
         batches = self._play(state, requests)
-        return self._answered(*training.next_plan(student, method, state, requests[1], batches))
+        state = recorded(state, requests[1], batches)
+        return self._answered(*training.next_plan(student, method, state, batches))
 
     def _unconfirmed(self, state: LoopState) -> Bool[Array, ""]:
         return selection.leader_request(self.student, self.method, state)[0]
 
     def _reevaluated(self, state: LoopState) -> LoopState:
         _, requests = selection.leader_request(self.student, self.method, state)
-        return selection.reevaluated(state, requests[1], self._play(state, requests))
+        return recorded(state, requests[1], self._play(state, requests))
 
     @property
     def _batching(self) -> Batching:

@@ -1,5 +1,6 @@
 """A model's figures in one round, beside the teacher's."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
@@ -9,7 +10,7 @@ from orcaid_jax.core.pytree import put, take
 from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.run import Round
 from orcaid_jax.kernels.sampling import sample_of
-from orcaid_jax.loop.state import LoopState
+from orcaid_jax.loop.state import Keys, LoopState
 
 _ROWS = 4096
 
@@ -23,12 +24,11 @@ def thinned(key: PRNGKeyArray, rollouts: RolloutBatch) -> RolloutBatch:
     )
 
 
-def recorded(
-    key: PRNGKeyArray, state: LoopState, requests: RolloutRequest, batches: RolloutBatch
-) -> LoopState:
+@jax.jit
+def recorded(state: LoopState, requests: RolloutRequest, batches: RolloutBatch) -> LoopState:
     """With the first request's figures, and without the models that diverged."""
     round: Int[Array, ""] = jnp.asarray(requests.round)[0]
-    earlier = take(state.history, round)
+    earlier, key = take(state.history, round), Keys.to_play(state).sample
     record = score(earlier.policy, thinned(key, take(batches, 0)), state.teacher)._replace(
         reevaluated=earlier.played,
         steps=earlier.steps + batches.steps.sum(dtype=jnp.int32),

@@ -9,12 +9,11 @@ from jaxtyping import Array, Bool
 from orcaid_jax.core.errors import Status, failure, first_failure
 from orcaid_jax.core.method import Method
 from orcaid_jax.core.pytree import take
-from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
+from orcaid_jax.core.rollouts import RolloutRequest
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.student import Student
 from orcaid_jax.kernels.moments import extent
 from orcaid_jax.loop.collect import Requests, joined
-from orcaid_jax.loop.scoring import recorded
 from orcaid_jax.loop.state import Keys, LoopState
 
 
@@ -27,12 +26,8 @@ def leader_request(
     leader = method.select(state.memory, history, student)
     wanted = history.played[leader] & ~history.reevaluated[leader]
     wanted &= (history.reevaluated.sum() < method.reevaluations) & (state.status == 0)
-    return wanted, joined(_keys(state), [RolloutRequest(leader, state.teacher.batches * wanted)])
-
-
-@jax.jit
-def reevaluated(state: LoopState, requests: RolloutRequest, batches: RolloutBatch) -> LoopState:
-    return recorded(_keys(state).sample, state, requests, batches)
+    request = RolloutRequest(leader, state.teacher.batches * wanted)
+    return wanted, joined(Keys.to_play(state), [request])
 
 
 @jax.jit
@@ -58,7 +53,3 @@ def selected(student: Student, method: Method, state: LoopState) -> Run:
         keeps_return=winner.keeps_return,
         keeps_fidelity=history.keeps_fidelity[chosen],
     )
-
-
-def _keys(state: LoopState) -> Keys:
-    return Keys.of(state.key, state.round + 1 + state.history.reevaluated.sum(dtype=jnp.int32))

@@ -57,3 +57,8 @@ class Keys(NamedTuple):
         play_key, fit_key = jax.random.split(jax.random.fold_in(turns_key, turn))
         fresh_key = jax.random.fold_in(play_key, _FRESH_STREAM)
         return cls(scored_key, fresh_key, *jax.random.split(play_key), fit_key)  # type: ignore[call-arg]
+
+    @classmethod
+    def to_play(cls, state: LoopState) -> "Keys":
+        """Turn 0 is the teacher's. Then each new model has one, and each re-evaluation."""
+        return cls.of(state.key, state.round + 1 + state.history.reevaluated.sum(dtype="int32"))

@@ -14,7 +14,7 @@ from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
 from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.loop.collect import Batching, Requests, joined
 from orcaid_jax.loop.labels import Labelled
-from orcaid_jax.loop.scoring import recorded, score, thinned
+from orcaid_jax.loop.scoring import score, thinned
 from orcaid_jax.loop.state import Keys, LoopState
 
 
@@ -85,21 +85,16 @@ def model_requests(student: Student, method: Method, state: LoopState) -> Reques
         more = round + 1 < method.most_fits(student)
         requests.append(RolloutRequest(round, 0, method.teacher_share(round + 1), fills=more))
     requests += method.extra_rollouts(state.memory, round, all_sets)
-    (starts, wanted), fine = joined(Keys.of(state.key, round + 1), requests), state.status == 0
+    (starts, wanted), fine = joined(Keys.to_play(state), requests), state.status == 0
     return starts, wanted._replace(batches=wanted.batches * fine, fills=wanted.fills & fine)
 
 
 @jax.jit
 def next_plan(
-    student: Student,
-    method: Method,
-    state: LoopState,
-    requests: RolloutRequest,
-    batches: RolloutBatch,
+    student: Student, method: Method, state: LoopState, batches: RolloutBatch
 ) -> tuple[LoopState, Dataset | None]:
-    keys = Keys.of(state.key, state.round + 1)
-    state = recorded(keys.sample, state, requests, batches)._replace(round=state.round + 1)
-    answer = method.update(keys.plan, state.memory, _info(method, state, batches), student)
+    key, state = Keys.to_play(state).plan, state._replace(round=state.round + 1)
+    answer = method.update(key, state.memory, _info(method, state, batches), student)
     after, queries = _planned(student, method, state, answer)
     rule = "the method's update must keep the structure that its init gave"
     check_like(state.memory, after.memory, "memory", rule)

@@ -15,8 +15,7 @@ from orcaid_jax.core.settings import as_scalar, check_count, check_switches
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import FitRequest, Student, step_toward
 from orcaid_jax.kernels.sampling import indices_below, packed_rows
-from orcaid_jax.methods.aggregation import by_shortfall, with_room
-from orcaid_jax.methods.ranges import TrainingRange
+from orcaid_jax.methods.aggregation import TrainingRange, by_shortfall, with_room
 
 # Returns that differ by at most this share of the teacher's count as equal.
 _TIE = 0.005

@@ -18,7 +18,7 @@ from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.student import FitRequest, Student
 from orcaid_jax.kernels.kmeans import kmeans
 from orcaid_jax.kernels.moments import divide, extent
-from orcaid_jax.methods.ranges import TrainingRange
+from orcaid_jax.methods.aggregation import TrainingRange
 
 _MAX_CLUSTERS = 20_000
 
@@ -107,7 +107,7 @@ class Paper(Method):
     def _resample(
         self, key: PRNGKeyArray, info: RoundInfo, seen: TrainingRange, source: Array, count: int
     ) -> Dataset:
-        """Noisy copies of the cluster centres of the `source` states, each centre equally likely."""
+        """Noisy copies of the `source` states' cluster centres, all equally likely."""
         cluster_key, pick_key, noise_key = jax.random.split(key, 3)
         obs, span = info.rollouts.states.obs, seen.high - seen.low
         centres, sizes = kmeans(cluster_key, divide(obs - seen.low, span), source, self.clusters)
