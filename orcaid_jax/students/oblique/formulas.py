@@ -17,7 +17,7 @@ from orcaid_jax.kernels.sampling import sample_of
 from orcaid_jax.students.oblique.growth import grow, without_starved_leaves
 from orcaid_jax.students.oblique.head import Batch, Builder, Gradients, Outputs, Settings, TreeHead
 from orcaid_jax.students.oblique.leaves import (
-    fit_heads,
+    fit_lines,
     leaf_moments,
     through_the_clip,
     unclip_linear_actions,
@@ -68,7 +68,7 @@ class Formulas(TreeHead):
             tolerance = settings.tolerance
             if spurious is not None:
                 tolerance = jnp.maximum(tolerance, divide(spurious, regions.weight)[:, None])
-            return fit_heads(tree, regions, tolerance, growth.size if settings.linear_leaves else 0)
+            return fit_lines(tree, regions, tolerance, growth.size if settings.linear_leaves else 0)
 
         return build
 

@@ -1,4 +1,4 @@
-"""Linear heads for the regions: LeafNode in ORCAID's Algorithm 1."""
+"""Linear formulas for the regions: LeafNode in ORCAID's Algorithm 1."""
 
 from dataclasses import replace
 
@@ -17,12 +17,12 @@ def leaf_moments(tree: Tree, data: Dataset) -> Moments:
     return group_moments(rows, data.weight, tree.leaf(data.obs), len(tree.region))
 
 
-def fit_heads(
+def fit_lines(
     tree: Tree, regions: Moments, tolerance: Float[Array, "#L 1"], size: Float[ArrayLike, ""] | None
 ) -> Tree:
     """Least squares with backward elimination, for each region and action.
 
-    With a `size`, only the most valuable coefficients of all heads stay.
+    With a `size`, only the most salient coefficients of all formulas stay.
     """
     tolerance = jnp.broadcast_to(tolerance, (len(tree.region), 1))
     saliency = jax.vmap(needed_terms, (0, None, 0))(regions, tree.gains.shape[2], tolerance)
@@ -34,7 +34,7 @@ def fit_heads(
 def affordable(
     tree: Tree, saliency: Float[Array, "L A F"], size: Float[ArrayLike, ""] | None
 ) -> Bool[Array, "L A F"]:
-    """The most valuable coefficients of heads that fit beside the conditions and offsets."""
+    """The most salient coefficients of formulas that fit beside the conditions and offsets."""
     saliency = jnp.where(tree.live_regions[:, None, None], saliency, 0)
     if size is None:
         return saliency > 0
@@ -46,7 +46,7 @@ def affordable(
 def through_the_clip(tree: Tree, data: Dataset, bounds: Float[Array, "2 A"]) -> Dataset:
     """Move each target by what the clip cuts off the tree's action.
 
-    A head is then not blamed for passing a bound at which the teacher also sits.
+    A formula is then not blamed for passing a bound at which the teacher also sits.
     """
     action = tree.outputs(data.obs)
     return replace(data, target=data.target + action - jnp.clip(action, *bounds))
