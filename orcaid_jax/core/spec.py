@@ -151,7 +151,7 @@ class Spec:
 
     def hide_excluded(self, obs: Float[Array, "*N F"]) -> Float[Array, "*N F"]:
         """Observations [..., F] as a student sees them: an excluded feature is 0 if finite."""
-        shown = np.float32([name not in self.excluded for name in self.feature_names])
+        shown = np.array([name not in self.excluded for name in self.feature_names], np.float32)
         return obs * shown if self.excluded else obs
 
     def clip(self, action: Float[Array, "*N A"]) -> Float[Array, "*N A"]:

@@ -35,21 +35,21 @@ def run_loop(
         raise OrcaidError("distill cannot run under jit or vmap with progress= or checkpoint=")
     if not traced and (watched or callback is not None or loop.host_reason):
         return _in_python(loop, key, callback, progress or ignore_progress, checkpoint)
-    callback = None if callback is None else functools.partial(_report, callback)
-    state = _init_while_compiling(loop, key, lambda state: _all_rounds.lower(loop, state, callback))
-    return loop.result(_all_rounds(loop, state, callback))
+    report = None if callback is None else functools.partial(_report, callback)
+    state = _init_while_compiling(loop, key, lambda state: _all_rounds.lower(loop, state, report))
+    return loop.result(_all_rounds(loop, state, report))
 
 
 def run_shapes(loop: Distiller, key: PRNGKeyArray) -> Run:
     return jax.eval_shape(selected, loop.student, loop.method, state_shapes(loop, key))
 
 
-@jax.jit(static_argnames="callback")
-def _all_rounds(loop: Distiller, state: LoopState, callback: Callback | None) -> LoopState:
+@jax.jit(static_argnames="report")
+def _all_rounds(loop: Distiller, state: LoopState, report: Callable[..., None] | None) -> LoopState:
     def step(state: LoopState, _: None) -> tuple[LoopState, None]:
         state, metrics = loop.step(state)
-        if callback is not None:
-            jax.debug.callback(callback, metrics)
+        if report is not None:
+            jax.debug.callback(report, metrics)
         return state, None
 
     return jax.lax.scan(step, state, length=loop.rounds)[0]

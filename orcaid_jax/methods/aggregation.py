@@ -46,7 +46,7 @@ class TrainingRange(NamedTuple):
         return replace(states, weight=states.weight * jnp.all(within | whole | (std == 0), axis=1))
 
     def perturbed(
-        self, key: PRNGKeyArray, obs: Float[Array, "N F"], sigma: Float[Array, "F"], spec: Spec
+        self, key: PRNGKeyArray, obs: Float[Array, "N F"], sigma: Float[ArrayLike, "F"], spec: Spec
     ) -> Dataset:
         """Rows without labels, with Gaussian noise on continuous features and whole ones rounded.
 

@@ -58,7 +58,10 @@ class TreeHead(ABC):
     learning_rate: ClassVar[float]  # Adam's for the leaves, in scaled units
     linear_sides: ClassVar[bool]  # a split is scored with a line on each side, and not a constant
     leaf_formulas: ClassVar[bool] = True  # a leaf has a formula for each output
-    scaling: ClassVar[Callable[[Dataset], Scaling]]
+
+    @staticmethod
+    @abstractmethod
+    def scaling(data: Dataset) -> Scaling: ...
 
     @abstractmethod
     def builder(self, key: PRNGKeyArray, data: Dataset, spec: Spec, settings: Settings) -> Builder:
