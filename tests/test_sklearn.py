@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -91,7 +92,8 @@ def test_actions_that_never_occur(chosen):
 
 
 def test_a_feature_that_was_left_out_changes_nothing():
-    model = fitted(SVR(), spec_of(2, 1), X * [1, 0], Y[:, :1])
+    spec = replace(spec_of(2, 1), excluded=frozenset({"x1"}))
+    model = fitted(SVR(), spec, X * [1, 0], Y[:, :1])
     np.testing.assert_array_equal(act(model), act(model, X * [1, 0]))
 
 
