@@ -11,6 +11,7 @@ import numpy as np
 
 import orcaid_jax as ox
 from orcaid_jax.core.devices import shared_by
+from orcaid_jax.loop.running import run_loop
 
 # No count below divides by 4.
 STUDENT = ox.ObliqueTree(max_size=30, max_depth=2, refine_steps=20)
@@ -28,8 +29,8 @@ def results(devices, checkpoint):
     others = ox.Knn(), ox.Svm(steps=5), ox.AxisTree(max_depth=2)
     if devices:  # only that they can be laid out: compiling each would take minutes
         for student in others:
-            program = jax.jit(lambda key, own=student: ox.distill(key, env, teacher, own, small))
-            shared_by(devices, lambda program=program: program.lower(keys[0]) and None)
+            loop = ox.distiller(env, teacher, student, small)
+            shared_by(devices, lambda loop=loop: jax.jit(run_loop).lower(loop, keys[0]) and None)
 
     options["checkpoint"] = checkpoint
     runs = ox.sweep(keys, env, teacher, STUDENT, METHOD, **options)

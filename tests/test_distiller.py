@@ -10,6 +10,7 @@ import pytest
 from support import compilations
 
 import orcaid_jax as ox
+from orcaid_jax.loop.running import run_loop
 
 KEY = jax.random.key(0)
 ENV = ox.envs.make("gymnax:Pendulum-v1", horizon=20)
@@ -93,6 +94,23 @@ def test_the_program_that_is_compiled_during_init_is_the_one_that_runs(options, 
     with compilations() as compiled:
         ox.distill(KEY, ENV, teacher, ox.Svm(steps=4), METHOD, **options)
     assert [details["fun_name"] for details in compiled].count(f"jit({name})") == 1
+
+
+@pytest.mark.slow
+def test_the_history_counts_every_step_that_the_simulator_takes():
+    def reset(key):
+        return np.ones(3)
+
+    def step(key, state, action):
+        taken.append(action)
+        return state, 1.0, False
+
+    taken = []
+    env = ox.envs.from_functions(reset, step, action_bounds=(-1, 1), horizon=20, on_host=True)
+    loop = ox.distiller(env, teacher, STUDENT, METHOD)
+    taken.clear()  # the checks on entry take steps too
+    run = run_loop(loop, KEY)
+    assert len(taken) == run.history.steps.sum() == 240 + 3 * 80 + 240
 
 
 def test_a_failure_ends_the_steps_and_shows_in_the_metrics():

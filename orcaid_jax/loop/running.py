@@ -63,8 +63,10 @@ def _init_while_compiling(
         return loop.init(key)
     with compiling(lower(state_shapes(loop, key))):
         state = loop.init(key)
-        # No model has played, so this only compiles.
-        loop.result(loop._reevaluated(state) if loop.method.reevaluations else state)
+        # No model has played, so these only compile.
+        if loop.method.reevaluations:
+            loop._reevaluated(state)
+        loop.result(state)
         return state
 
 
