@@ -113,6 +113,23 @@ def test_the_history_counts_every_step_that_the_simulator_takes():
     assert len(taken) == run.history.steps.sum() == 240 + 3 * 80 + 240
 
 
+@pytest.mark.slow
+def test_a_checkpoint_does_not_outlive_an_edit_to_a_users_method(tmp_path):
+    def rounds_played(kept_rows):
+        @ox.pytree
+        class Recent(ox.Method):
+            rounds, steps, episodes = 2, 200, 4
+
+            def update(self, key, memory, info, student):
+                return None, ox.Plan(info.data.first(kept_rows), labelled=info.rollouts.states)
+
+        seen = []
+        ox.distill(KEY, ENV, teacher, STUDENT, Recent(), checkpoint=tmp_path, callback=seen.append)
+        return len(seen)
+
+    assert [rounds_played(rows) for rows in (0, 0, 50)] == [2, 0, 2]
+
+
 def test_a_failure_ends_the_steps_and_shows_in_the_metrics():
     _, log = stepped(ox.distiller(ENV, lambda obs: teacher(obs) * np.nan, STUDENT, METHOD))
     assert not log["active"].any()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
@@ -17,6 +18,7 @@ from orcaid_jax.core.rollouts import RolloutBatch
 from orcaid_jax.core.run import Run
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.student import Student
+from orcaid_jax.core.traces import trace
 from orcaid_jax.envs.rollout import host_reason
 from orcaid_jax.loop import selection, training
 from orcaid_jax.loop.collect import Batching, Requests, collect
@@ -129,9 +131,28 @@ class Distiller:
 
 def state_shapes(loop: Distiller, key: PRNGKeyArray) -> LoopState:
     """What `init` would return, without a step of the simulator."""
+    return jax.eval_shape(lambda: _unplayed(loop, key))
 
-    def unplayed() -> LoopState:
-        batches = stack([loop._batching.empty(loop.env.spec)] * (1 + loop.method.fresh_starts))
-        return training.first_plan(loop.student, loop.method, loop._blank(key)[0], batches)[0]
 
-    return jax.eval_shape(unplayed)
+def users_code(loop: Distiller, key: PRNGKeyArray) -> Any:
+    """Arrays that change with the code of a user's student or method. The release names ours."""
+    student, method = loop.student, loop.method
+    if student.on_host:
+        raise OrcaidError("a checkpoint holds arrays only, so a student on the host can keep none")
+    if all(type(each).__module__.startswith("orcaid_jax.") for each in (student, method)):
+        return None
+
+    def one_round() -> Any:
+        state = training.fitted(student, _unplayed(loop, key))
+        keys, requests = training.model_requests(student, method, state)
+        batches = stack([loop._batching.empty(loop.env.spec)] * len(keys))
+        state, _ = training.next_plan(student, method, recorded(state, requests, batches), batches)
+        return selection.selected(student, method, state)
+
+    program, *_ = trace(one_round)
+    return np.frombuffer(program.code.fingerprint, np.uint8), program.weights
+
+
+def _unplayed(loop: Distiller, key: PRNGKeyArray) -> LoopState:
+    batches = stack([loop._batching.empty(loop.env.spec)] * (1 + loop.method.fresh_starts))
+    return training.first_plan(loop.student, loop.method, loop._blank(key)[0], batches)[0]

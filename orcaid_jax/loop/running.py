@@ -14,7 +14,7 @@ from orcaid_jax.core.progress import Progress, ignore_progress
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.run import Run
 from orcaid_jax.loop.checkpoints import Checkpoints, run_name
-from orcaid_jax.loop.distiller import Distiller, Metrics, state_shapes
+from orcaid_jax.loop.distiller import Distiller, Metrics, state_shapes, users_code
 from orcaid_jax.loop.selection import selected
 from orcaid_jax.loop.state import LoopState
 from orcaid_jax.loop.training import compiled_fit
@@ -111,7 +111,5 @@ def _in_python(
 
 
 def _store(loop: Distiller, key: PRNGKeyArray, folder: PathLike) -> Checkpoints:
-    if loop.student.on_host:
-        raise OrcaidError("a checkpoint holds arrays only, so a student on the host can keep none")
-    name = run_name(loop.env, [loop.teacher], (key, loop.student, loop.method))
-    return Checkpoints(folder, name, spans_hosts())
+    settings = key, loop.student, loop.method, users_code(loop, key)
+    return Checkpoints(folder, run_name(loop.env, [loop.teacher], settings), spans_hosts())

@@ -22,6 +22,7 @@ from orcaid_jax.envs import make
 from orcaid_jax.evaluation.episodes import MAX_EPISODES, unpaired_on_drift
 from orcaid_jax.evaluation.report import Report
 from orcaid_jax.loop.checkpoints import Checkpoints, run_name
+from orcaid_jax.loop.distiller import users_code
 from orcaid_jax.loop.running import run_shapes
 from orcaid_jax.recipes import recipe
 from orcaid_jax.sweeps.grid import MAX_CASES, Case, Evaluation, grid, teachers_of
@@ -103,9 +104,10 @@ def sweep(
 
     store, finished, done, progress = None, [], 0, progress or ignore_progress
     if checkpoint is not None:
-        name = run_name(env, teachers, (cases, common.student, common.method))
+        first = common.problem(take(cases, 0))
+        name = run_name(env, teachers, (cases, common.student, common.method, users_code(*first)))
         store = Checkpoints(checkpoint, name, mesh.is_multi_process)
-        like = run_shapes(*common.problem(take(cases, 0)))
+        like = run_shapes(*first)
         # A part's number is the count of runs before it, so sweeps with other batches may mix.
         while (part := store.load(done, like)) is not None:
             finished.append(part)
