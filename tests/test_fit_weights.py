@@ -10,7 +10,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import orcaid_jax as ox
-from orcaid_jax.logs import read_log
+from orcaid_jax.logs.log import read_log
 from orcaid_jax.offline.outliers import find_outliers
 
 KEY = jax.random.key(0)

@@ -6,7 +6,7 @@ import pytest
 from leaky_logs import CLOCKS, LAYOUTS, POLICIES, ROW, SIGNALS, N, ages, beside, played, wander
 
 import orcaid_jax as ox
-from orcaid_jax.logs import read_log
+from orcaid_jax.logs.log import read_log
 
 
 @pytest.fixture

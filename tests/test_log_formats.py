@@ -12,7 +12,9 @@ import pyarrow.parquet
 import pytest
 
 import orcaid_jax as ox
-from orcaid_jax.logs import check_words, formats, is_log, read_log
+from orcaid_jax.logs import formats
+from orcaid_jax.logs.log import read_log
+from orcaid_jax.logs.words import check_words
 
 TABLE = np.random.default_rng(0).normal(size=(60, 3)).round(4)
 FRAME = pd.DataFrame(TABLE, columns=["temp °C", "Höhe", "u"])
@@ -138,7 +140,7 @@ def test_a_doubtful_cell_of_a_frame_is_named(cells, cause):
 def test_a_frame_takes_its_actions_by_name_or_apart(actions):
     frame = FRAME if len(actions) == 1 or hasattr(actions, "iloc") else FRAME.iloc[:, :2]
     log = read_log(frame, actions)
-    assert is_log(frame) and not is_log(TABLE) and log.feature_names == ["temp °C", "Höhe"]
+    assert log.feature_names == ["temp °C", "Höhe"]
     np.testing.assert_array_equal(np.hstack([log.obs, log.actions]), TABLE)
 
 

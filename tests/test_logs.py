@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import act
 
 import orcaid_jax as ox
-from orcaid_jax.logs import read_log
+from orcaid_jax.logs.log import read_log
 
 KEY, LINE = jax.random.key(0), ox.ObliqueTree(max_depth=0, refine_steps=0)
 TABLE = np.random.default_rng(0).normal(size=(200, 3)).round(4)

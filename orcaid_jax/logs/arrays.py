@@ -10,6 +10,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.spec import variables
 from orcaid_jax.logs.columns import Request, check_shape, folded
 
+Named = list[tuple[str, np.ndarray]]
 _TABLES = ("obs", "observations", "states"), ("actions", "action", "acts")
 
 
@@ -37,11 +38,9 @@ def from_arrays(arrays: Mapping[str, np.ndarray], request: Request) -> Table:
                 f"it has the arrays {list(arrays)}; save 'obs' and 'actions' with one row for each "
                 "step, or one array for each column and name the actions"
             )
-        unused = {"action_names", *map(folded, exclude)}
-        named = [(key, _squeezed(arrays[key])) for key in arrays if folded(key) not in unused]
-        skipped = [
-            series(key, []) for key in arrays if key != "action_names" and folded(key) in unused
-        ]
+        unused = [key for key in arrays if folded(key) in {"action_names", *map(folded, exclude)}]
+        named = [(key, _squeezed(arrays[key])) for key in arrays if key not in unused]
+        skipped = [series(key, []) for key in unused if key != "action_names"]
         return Table(_columns(named, actions[0]) + skipped, actions, exclude, choices=listed)
     obs, acts = _steps(obs, arrays[taken], arrays.get("indices"))
     indices = discrete and acts.size == len(acts)
@@ -91,16 +90,14 @@ def _names(arrays: Mapping[str, np.ndarray], kind: str) -> list[str] | None:
     return [*arrays[key].astype(str).ravel().tolist()] if key in arrays else None
 
 
-def _split(
-    key: str, table: np.ndarray, kind: str, names: list[str] | None
-) -> list[tuple[str, np.ndarray]]:
+def _split(key: str, table: np.ndarray, kind: str, names: list[str] | None) -> Named:
     if table.ndim > 2 or not table.size:
         raise OrcaidError(f"{key} must have one row for each step, not shape {table.shape}")
     columns = table.reshape(len(table), -1).T
     return [(v.name, columns[i]) for i, v in enumerate(variables(kind, len(columns), names))]
 
 
-def _columns(named: list[tuple[str, np.ndarray]], action: str) -> list[pd.Series]:
+def _columns(named: Named, action: str) -> list[pd.Series]:
     lengths = (array.shape[:1] for name, array in named if folded(name) == folded(action))
     shape = next(lengths, None)
     if shape is None:

@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.core.files import archive, check_size, npz_arrays
 from orcaid_jax.logs.arrays import Table, from_arrays
 from orcaid_jax.logs.columns import MAX_BYTES, Request, check_shape, folded
@@ -81,44 +81,38 @@ def _unpacked(path: Path, start: bytes) -> bytes:
     opener = next((each for begins, each in _COMPRESSED.items() if start.startswith(begins)), None)
     if opener is None:
         return path.read_bytes()
-    try:
-        with opener(path) as file:
-            check_size(file.seek(MAX_BYTES + 1), MAX_BYTES)  # seeking unpacks, but keeps nothing
-            file.seek(0)
-            return file.read()
-    except (EOFError, zlib.error, lzma.LZMAError) as error:
-        raise OrcaidError(f"it is cut short or damaged ({error}); save it again") from error
+    damaged = "it is cut short or damaged ({cause}); save it again"
+    with refusing(damaged, EOFError, zlib.error, lzma.LZMAError), opener(path) as file:
+        check_size(file.seek(MAX_BYTES + 1), MAX_BYTES)  # seeking unpacks, but keeps nothing
+        file.seek(0)
+        return file.read()
 
 
 def _read_workbook(path: Path, actions: list[str]) -> list[pd.Series] | None:
     """The first sheet that names the actions. None if the archive is no workbook."""
     import openpyxl  # slow to import
 
+    def names_actions(sheet: Any) -> bool:
+        sheet.reset_dimensions()  # some programs write them wrongly
+        top = itertools.islice(sheet.values, TITLE_ROWS)
+        return any(set(map(folded, actions)) <= {folded(str(c)) for c in row} for row in top)
+
+    damaged = "it is a damaged workbook ({cause}); save it again"
     with (
         archive(path, "ZIP or .xlsx", MAX_BYTES) as opened,
         path.open("rb") as file,
         warnings.catch_warnings(),
+        refusing(damaged, LookupError, SyntaxError, TypeError, ValueError),
     ):
         if "xl/workbook.xml" not in opened.namelist():
             return None
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
-
-        def names_actions(sheet: Any) -> bool:
-            sheet.reset_dimensions()  # some programs write them wrongly
-            top = itertools.islice(sheet.values, TITLE_ROWS)
-            return any(set(map(folded, actions)) <= {folded(str(c)) for c in row} for row in top)
-
-        try:
-            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-            sheet = next(filter(names_actions, sheets), sheets[0])
-            # Excel leaves out the empty cells at a row's end.
-            width = max(map(len, itertools.islice(sheet.values, TITLE_ROWS)), default=0)
-            rows = ([*row, *[None] * (width - len(row))] for row in sheet.values)
-            return read_rows((["" if c is None else str(c) for c in row] for row in rows), actions)
-        except OrcaidError:
-            raise
-        except (LookupError, SyntaxError, TypeError, ValueError) as error:
-            raise OrcaidError(f"it is a damaged workbook ({error}); save it again") from error
+        sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+        sheet = next(filter(names_actions, sheets), sheets[0])
+        # Excel leaves out the empty cells at a row's end.
+        width = max(map(len, itertools.islice(sheet.values, TITLE_ROWS)), default=0)
+        rows = ([*row, *[None] * (width - len(row))] for row in sheet.values)
+        return read_rows((["" if c is None else str(c) for c in row] for row in rows), actions)
 
 
 def _batches(path: Path, kind: str) -> Iterable[pa.RecordBatch]:
@@ -127,16 +121,13 @@ def _batches(path: Path, kind: str) -> Iterable[pa.RecordBatch]:
 
 def _from_arrow(batches: Iterable[pa.RecordBatch], request: Request) -> Table:
     read, rows, size = [], 0, 0
-    try:
+    damaged = "it is not a whole Parquet or Arrow file ({cause}); save it again"
+    with refusing(damaged, pa.ArrowException):
         for batch in batches:
             check_shape(rows := rows + batch.num_rows, batch.num_columns)
             check_size(size := size + batch.nbytes, MAX_BYTES)
             read.append(batch)
         frame = pa.Table.from_batches(read).to_pandas() if rows else pd.DataFrame()
-    except pa.ArrowException as error:
-        raise OrcaidError(
-            f"it is not a whole Parquet or Arrow file ({error}); save it again"
-        ) from error
     if {"obs", "acts", "terminal"} <= set(frame) and np.ndim(frame["acts"].iloc[0]):
         # The imitation library has one row for each episode, which ends with one more observation.
         obs = stacked("obs", [row for episode in frame["obs"] for row in episode[:-1]])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.logs.arrays import Table, series
 from orcaid_jax.logs.columns import check_shape, folded
 
@@ -57,7 +57,5 @@ def with_actions(frame: pd.DataFrame, actions: Any, exclude: list[str]) -> Table
 
 
 def stacked(name: str, rows: Any) -> np.ndarray:
-    try:
+    with refusing(f"column {name!r} must hold as many numbers in each row", TypeError, ValueError):
         return np.array(list(rows), float).reshape(len(rows), -1)
-    except (TypeError, ValueError) as error:
-        raise OrcaidError(f"column {name!r} must hold as many numbers in each row") from error

@@ -2,24 +2,24 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from jaxtyping import Float, Int, Shaped
 
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.files import reading
 from orcaid_jax.core.spec import UNBOUNDED, Bounds
 from orcaid_jax.kernels.inputs import as_weights
+from orcaid_jax.logs import cells, formats, frames
+from orcaid_jax.logs.arrays import Table
 from orcaid_jax.logs.columns import Request, check_shape, folded, place, roles
+from orcaid_jax.logs.leaks.rows import Rows
 from orcaid_jax.logs.leaks.search import find_leaks
 from orcaid_jax.logs.saturation import saturation
-
-if TYPE_CHECKING:
-    from orcaid_jax.logs.arrays import Table
 
 
 class Log(NamedTuple):
@@ -38,16 +38,9 @@ class Log(NamedTuple):
         return UNBOUNDED if words else saturation(self.obs, self.actions, used)
 
 
-def is_log(source: Any) -> bool:
-    """Whether this is a path or a pandas DataFrame."""
-    frame = getattr(sys.modules.get("pandas"), "DataFrame", ())
-    return isinstance(source, (str, os.PathLike, frame))
-
-
 def read_log(
     source: Any,
     actions: Any,
-    *,
     exclude: Sequence[str] = (),
     include: Sequence[str] = (),
     discrete: bool = False,
@@ -65,8 +58,6 @@ def read_log(
         action_names: The words that such a column may hold.
         weights: A number for each row, or the name of a column. Rows of weight 0 are not read.
     """
-    from orcaid_jax.logs import formats, frames  # pandas and Arrow are slow to import
-
     named, include = [weights] if isinstance(weights, str) else [], _names("include", include)
     exclude = [n for n in _names("exclude", exclude) if folded(n) not in map(folded, named)]
     is_path = isinstance(source, str | os.PathLike)
@@ -82,12 +73,8 @@ def read_log(
 
 
 def _from_table(
-    table: "Table", include: list[str], discrete: bool, listed: Sequence[str] | None, weights: Any
+    table: Table, include: list[str], discrete: bool, listed: Sequence[str] | None, weights: Any
 ) -> Log:
-    import pyarrow as pa
-
-    from orcaid_jax.logs import cells
-
     names = [str(column.name) for column in table.columns]
     named = [weights] if isinstance(weights, str) else []
     inputs, chosen = roles(names, table.actions, table.exclude + named)
@@ -125,8 +112,8 @@ def _from_table(
     pa.default_memory_pool().release_unused()  # or Arrow keeps the text's memory from the fit
     targets = [names[i] for i in chosen]
     after = np.array(origins) > max(chosen)
-    trusted = np.isin(origins, list(included))
-    leaks = find_leaks(obs, actions, feature_names, targets, after, trusted, table.observation)
+    examined = Rows(obs, actions, feature_names, targets, after & ~after.all(), table.observation)
+    leaks = find_leaks(examined, np.isin(origins, list(included)))
     ignored = {names[i]: "a date" for i in dates} | leaks
     action_names = table.choices if choice else targets
     return Log(obs, actions, feature_names, action_names, ignored, weights[steps], steps)

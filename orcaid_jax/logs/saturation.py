@@ -40,24 +40,16 @@ def _clipped(
     # What would the action be on those rows, by the linear law of all the others, or the nearest?
     free, there = (rows[:: len(rows) // _SAMPLE + 1] for rows in (free, np.flatnonzero(there)))
     nearest = free[np.argsort(-action[free])[: max(len(free) // 4, 4 * len(used) + 4)]]
-    excess = [
-        (_extrapolated(obs, action, used, rows, there) - top) / span for rows in (free, nearest)
-    ]
+
+    def overshoot(rows: np.ndarray) -> np.ndarray:
+        known, asked = obs[rows][:, used], obs[there][:, used]
+        middle, scale, offset = known.mean(axis=0), np.ptp(known, axis=0), action[rows].mean()
+        scale[scale == 0] = np.inf
+        gains = np.linalg.lstsq((known - middle) / scale, action[rows] - offset, rcond=1e-6)[0]
+        return ((asked - middle) / scale @ gains + offset - top) / span
+
+    excess = overshoot(free), overshoot(nearest)
     approached = top - levels[-1] < 0.2 * span
     pushed = any(np.mean(e > 0.01) > 0.7 for e in excess)
     resting = any(np.median(np.abs(e)) < 0.01 for e in excess)
     return bool(pushed or (not resting and (brief or (approached and visits >= _VISITS))))
-
-
-def _extrapolated(
-    obs: Float[np.ndarray, "N F"],
-    action: Float[np.ndarray, "N"],
-    used: list[int],
-    rows: np.ndarray,
-    to: np.ndarray,
-) -> np.ndarray:
-    known, asked = obs[rows][:, used], obs[to][:, used]
-    middle, scale, offset = known.mean(axis=0), np.ptp(known, axis=0), action[rows].mean()
-    scale[scale == 0] = np.inf
-    gains = np.linalg.lstsq((known - middle) / scale, action[rows] - offset, rcond=1e-6)[0]
-    return (asked - middle) / scale @ gains + offset

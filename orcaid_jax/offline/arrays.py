@@ -13,7 +13,7 @@ from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.pytree import is_traced
 from orcaid_jax.core.spec import MAX_WIDTH, Bounds, Spec, variables
 from orcaid_jax.kernels.inputs import as_rows, as_weights, filled
-from orcaid_jax.logs import check_words
+from orcaid_jax.logs.words import check_words
 
 
 def as_dataset(

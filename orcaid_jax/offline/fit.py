@@ -1,30 +1,28 @@
 """The entry point."""
 
-import functools
+import os
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.devices import Devices, shared_by
 from orcaid_jax.core.errors import OrcaidError, OrcaidWarning
 from orcaid_jax.core.files import PathLike
 from orcaid_jax.core.model import Model
-from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.programs import make_room
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.settings import as_key
-from orcaid_jax.core.spec import UNBOUNDED, Bounds, Spec
+from orcaid_jax.core.spec import UNBOUNDED, Bounds
 from orcaid_jax.core.student import Student
-from orcaid_jax.logs import is_log, read_log
 from orcaid_jax.offline.arrays import as_dataset
-from orcaid_jax.offline.learning import Learner
+from orcaid_jax.offline.learning import learn
 from orcaid_jax.offline.report import FitReport
 from orcaid_jax.offline.resolution import check_resolution
-from orcaid_jax.offline.start import as_seen_in, check_start, inherited, shaped_like, visited_range
-from orcaid_jax.offline.validation import held_blocks
+from orcaid_jax.offline.start import as_seen_in, check_start, inherited, visited_range
 from orcaid_jax.rules.text import quoted
 from orcaid_jax.students import ObliqueTree, as_student
 
@@ -86,21 +84,18 @@ def fit(
         check_start(start)
         discrete = discrete or start.spec.discrete
     bounds_given = action_bounds is not None
-    if from_log := is_log(obs):
+    frame = getattr(sys.modules.get("pandas"), "DataFrame", ())
+    if from_log := isinstance(obs, (str, os.PathLike, frame)):
+        from orcaid_jax.logs.log import read_log  # pandas and Arrow are slow to import
+
         if under_jit() or is_traced((key, weights, start)):
             raise OrcaidError("a log cannot be fitted under jit or vmap; pass its rows as arrays")
-        log = read_log(
-            obs,
-            actions,
-            exclude=exclude,
-            include=include,
-            discrete=discrete,
-            action_names=action_names,
-            weights=weights,
-        )
+        log = read_log(obs, actions, exclude, include, discrete, action_names, weights)
         if (rows := len(log.obs)) < _FEWEST_ROWS:
             raise OrcaidError(f"the log has {rows} rows, and a fit needs at least {_FEWEST_ROWS}")
-        _warn_of_ignored(log.ignored)
+        if columns := ", ".join(f"{quoted(name)} ({why})" for name, why in log.ignored.items()):
+            message = f"No weight for {columns}. To use such a column, name it in --include."
+            warnings.warn(message, OrcaidWarning, stacklevel=2)
         # No fit gives a constant any weight.
         log.obs[:, [name in log.ignored for name in log.feature_names]] = 0
         obs, actions, weights = log.obs, log.actions, log.weights
@@ -121,40 +116,15 @@ def fit(
         spec = inherited(spec, start.spec, bounds_given)
         visited = visited_range(start, data)
         data = as_seen_in(spec, data)
-    learner = Learner.of(student, spec, from_log)
-    blank = learner.student.init(_unnamed(spec))
-    start = None if start is None else shaped_like(blank, start)
+
+    def fitted(rows: Dataset, start: Model | None = None) -> Model:
+        return shared_by(devices, lambda: learn(key, rows, student, spec, start, from_log))
+
     make_room()
-
-    @functools.cache
-    def values(model: Model) -> Float[np.ndarray, "N A"]:
-        return np.asarray(act_on_rows(model, data.obs, data.weight > 0))
-
-    model = shared_by(devices, lambda: learner.fit(key, data, blank, start))
+    model = fitted(data, start)
     if not is_traced(model) and not model.status:
-        check_resolution(obs, data, spec, model, lambda: values(model))
-    if not from_log:
-        return replace(model, spec=spec, visited=visited)
-    held = np.asarray(held_blocks(data.weight > 0)) > 0
-    rest = replace(data, weight=data.weight * ~held)
-    # Without the start, which may have seen the held-out rows.
-    second = shared_by(devices, lambda: learner.fit(key, rest, blank, None))
-    report = FitReport.of(spec, data, log.steps, values(model), held, values(second))
-    return replace(model, spec=spec, visited=visited, held_out=report.held_out, report=report)
-
-
-def _unnamed(spec: Spec) -> Spec:
-    """So that new names compile nothing."""
-    features, actions = (
-        tuple(replace(variable, name=str(i)) for i, variable in enumerate(group))
-        for group in (spec.features[: spec.observed], spec.actions)
-    )
-    unnamed = Spec(features, actions, discrete=spec.discrete)
-    return unnamed.with_mask() if spec.masked else unnamed
-
-
-def _warn_of_ignored(ignored: dict[str, str]) -> None:
-    if ignored:
-        columns = ", ".join(f"{quoted(name)} ({reason})" for name, reason in ignored.items())
-        message = f"No weight for {columns}. To use such a column, name it in --include."
-        warnings.warn(message, OrcaidWarning, stacklevel=3)
+        check_resolution(obs, data, spec, model)
+    if from_log:  # the second fit has no start, which may have seen the held-out rows
+        report = FitReport.of(spec, data, log.steps, model, fitted)
+        model = replace(model, held_out=report.held_out, report=report)
+    return replace(model, spec=spec, visited=visited)

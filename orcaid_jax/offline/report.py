@@ -1,15 +1,18 @@
 """How well a model fits its log: on average, at its worst, and for each discrete action."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from orcaid_jax.core.dataset import Dataset
-from orcaid_jax.core.model import HeldOut, HeldOutChoices
+from orcaid_jax.core.model import HeldOut, HeldOutChoices, Model
+from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.pytree import pytree, static
 from orcaid_jax.core.spec import Spec
+from orcaid_jax.offline.validation import held_blocks
 from orcaid_jax.rules.text import quoted
 
 _WORST_ROWS = 3
@@ -39,15 +42,14 @@ class FitReport:
 
     @classmethod
     def of(
-        cls,
-        spec: Spec,
-        data: Dataset,
-        steps: Int[np.ndarray, "N"],
-        values: Float[np.ndarray, "N A"],
-        held: Bool[np.ndarray, "N"],
-        held_values: Float[np.ndarray, "N A"],
+        cls, spec: Spec, data: Dataset, steps: Int[np.ndarray, "N"], model: Model, refit: Callable
     ) -> "FitReport":
-        """`steps` are the rows' places in the log, and `held_values` those of the second fit."""
+        """`steps` are the rows' places in the log. `refit` makes the second fit from its rows."""
+        held = np.asarray(held_blocks(data.weight > 0)) > 0
+        second = refit(replace(data, weight=data.weight * ~held))
+        values, held_values = (
+            np.asarray(act_on_rows(each, data.obs, data.weight > 0)) for each in (model, second)
+        )
         target, weight = np.asarray(data.target, float), np.asarray(data.weight, float)
 
         def held_mean(rows: np.ndarray) -> Any:

@@ -1,6 +1,5 @@
 """Refusing a feature whose variation float32 cannot resolve well enough for the fit."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from jaxtyping import Float
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import OrcaidError
 from orcaid_jax.core.model import Model
+from orcaid_jax.core.policy import act_on_rows
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.core.tree import Tree
 
@@ -21,14 +21,8 @@ _OF_ERROR, _OF_ACTION = 0.1, 0.005
 _GROUPS, _EXPLAINED = 10, 0.05
 
 
-def check_resolution(
-    obs: Any,
-    data: Dataset,
-    spec: Spec,
-    model: Model,
-    values: Callable[[], Float[np.ndarray, "N A"]],
-) -> None:
-    """`obs` has the features as they were given. `values` computes the model's on all rows."""
+def check_resolution(obs: Any, data: Dataset, spec: Spec, model: Model) -> None:
+    """`obs` has the features as they were given."""
     weight = np.asarray(data.weight)
     real = slice(None) if weight.all() else weight > 0  # a slice copies nothing
     obs = np.reshape(np.asarray(obs), data.obs.shape)[real]
@@ -39,7 +33,8 @@ def check_resolution(
     if not len(suspects):
         return
     target = np.asarray(data.target, float)[real]
-    misses = np.asarray(spec.head.target(values(), data.obs))[real] - target
+    values = act_on_rows(model, data.obs, weight > 0)
+    misses = np.asarray(spec.head.target(values, data.obs))[real] - target
     spread = target.clip(*np.quantile(target, [0.01, 0.99], axis=0)).std(axis=0)
     allowed = np.maximum(_OF_ERROR * np.median(np.abs(misses), axis=0), _OF_ACTION * spread)
     for feature in suspects:

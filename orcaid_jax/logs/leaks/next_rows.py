@@ -18,7 +18,9 @@ def next_rows(rows: Rows) -> dict[int, str]:
         found |= {i: j for i, j in pairs.items() if j >= width and _is_next_action(rows, i)}
         pairs = {i: j for i, j in pairs.items() if j < width and not _excused(rows, i, j)}
         found |= {i: j for i, j in pairs.items() if names.is_future(rows.names[i])}
-        if _are_reversed(rows, pairs, lag):
+        # In transitions with the newest first, the next state seems a past frame.
+        backward = pairs and rows.after[[*pairs.values()]].all() and not rows.after[[*pairs]].any()
+        if backward and _starts(rows, pairs, lag) == (True, False):
             found |= {j: i for i, j in pairs.items()}
         elif pairs.keys() - found.keys() and (
             pairs.keys() & found.keys() or _are_outcomes(rows, pairs, lag)
@@ -126,14 +128,6 @@ def _are_outcomes(rows: Rows, pairs: dict[int, int], lag: int) -> bool:
     if min(later) < max(earlier):  # as in x, x_lag
         return bool(starts and by_later > 0.5 * by_earlier)
     return bool(by_later > (0.25 if starts else 0.7) * by_earlier)
-
-
-def _are_reversed(rows: Rows, pairs: dict[int, int], lag: int) -> bool:
-    """Whether these are transitions with the newest first, so the next state seems a past frame."""
-    if not pairs or rows.after[list(pairs)].any() or not rows.after[list(pairs.values())].all():
-        return False
-    starts, padded = _starts(rows, pairs, lag)
-    return starts and not padded
 
 
 def _starts(rows: Rows, pairs: dict[int, int], lag: int) -> tuple[bool, bool]:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from orcaid_jax.logs.glitches import without_glitches
+
 _SAMPLE, _MAX_ENVIRONMENTS, _HINGES, _MAX_TARGETS = 4096, 64, 128, 32
 _KNOTS = 0.02, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.98
 
@@ -20,11 +22,12 @@ class Rows:
     names: list[str]
     action_names: list[str]
     after: Bool[np.ndarray, "F"]  # right of the actions, in a table that has features to their left
-    observation: bool
+    observation: bool  # the file says that the features are what the policy observed
     leaks: dict[int, str] = field(default_factory=dict)
     successors: dict[int, int] = field(default_factory=dict)  # of leaks that are a next row, whose
 
     def __post_init__(self) -> None:
+        self.obs, self.actions = without_glitches(self.obs), without_glitches(self.actions)
         self.words = self.actions.dtype.kind == "U"
         if self.words:  # numbered in sorted order
             self.actions = np.unique(self.actions, return_inverse=True)[1].reshape(-1, 1) * 1.0
