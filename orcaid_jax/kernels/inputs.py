@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
 from orcaid_jax.core.dataset import MAX_ROWS, Dataset
-from orcaid_jax.core.errors import OrcaidError
+from orcaid_jax.core.errors import OrcaidError, refusing
 from orcaid_jax.core.pytree import is_traced
+from orcaid_jax.kernels.moments import divide
 
 
 def as_rows(
@@ -44,9 +45,7 @@ def as_weights(weights: ArrayLike | None, rows: int, needs_weight: bool = True) 
         )
     good = (weight >= 0) & (weight < np.inf)
     if is_traced(weight):
-        return jnp.float32(
-            jnp.where(good, weight / jnp.where(weight.any(), weight.max(), 1), np.nan)
-        )
+        return jnp.float32(jnp.where(good, divide(weight, weight.max()), np.nan))
     for row in np.flatnonzero(~good)[:1]:
         raise OrcaidError(f"weights[{row}] is {weight[row]:g}; each must be finite, and 0 or more")
     if needs_weight and not weight.any():
@@ -68,11 +67,9 @@ def is_finite(data: Dataset) -> Bool[Array, ""]:
 
 def as_numbers(name: str, values: Any, dtype: type = np.float32) -> Any:
     """A NumPy array, unless the values are traced."""
-    try:
-        with np.errstate(over="ignore"):
-            return (jnp if is_traced(values) else np).asarray(values, dtype)
-    except (TypeError, ValueError) as error:
-        raise OrcaidError(f"{name} must be an array of numbers: {error}") from error
+    message = f"{name} must be an array of numbers: {{cause}}"
+    with refusing(message, TypeError, ValueError), np.errstate(over="ignore"):
+        return (jnp if is_traced(values) else np).asarray(values, dtype)
 
 
 def _as_table(name: str, values: Any) -> Float[Any, "N columns"]:

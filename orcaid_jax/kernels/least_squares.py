@@ -75,9 +75,7 @@ def regress_each(moments: Moments, allowed: Bool[Array, "A F"]) -> Line:
     targets, width = allowed.shape
 
     def one(target: Array, allowed: Array) -> Line:
-        columns = jnp.append(jnp.arange(width), width + target)
-        scatter = moments.scatter[jnp.ix_(columns, columns)]
-        return regress(Moments(moments.weight, moments.mean[columns], scatter), allowed)
+        return regress(moments.among(jnp.append(jnp.arange(width), width + target)), allowed)
 
     gains, offsets = jax.vmap(one)(jnp.arange(targets), allowed)
     return Line(gains[:, 0], offsets[:, 0])

@@ -20,6 +20,9 @@ class Moments(NamedTuple):
     mean: Float[Array, "D"]
     scatter: Float[Array, "D D"]  # weighted sum of centred products
 
+    def among(self, columns: Int[Array, "C"]) -> "Moments":
+        return Moments(self.weight, self.mean[columns], self.scatter[jnp.ix_(columns, columns)])
+
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """A true float32 product. The default is TF32 on GPUs and bfloat16 on TPUs."""

@@ -1,7 +1,5 @@
 """Intervals and tests on the returns of episodes."""
 
-import math
-
 import numpy as np
 from jaxtyping import Float
 from scipy import special
@@ -15,7 +13,7 @@ def interval(values: Float[np.ndarray, "E"]) -> Interval:
     """Student's 95% interval for the mean. It needs two values."""
     if len(values) < 2:
         return None
-    radius = special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values))
+    radius = special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
     return float(values.mean() - radius), float(values.mean() + radius)
 
 

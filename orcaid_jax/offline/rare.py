@@ -68,11 +68,8 @@ def propose_rules(
         head = usual.rule_head(seed, votes * (inside & ~miss), oblique * most_terms)
         values = matmul(obs, head.gains.T) + head.offsets
         mends, spoils = (inside & rows for rows in effects(values))
-        mended, spoilt, covered = (
-            votes.sum(where=mends),
-            weight.sum(where=spoils),
-            votes.sum(where=inside),
-        )
+        mended, covered = votes.sum(where=mends), votes.sum(where=inside)
+        spoilt = weight.sum(where=spoils)
         score = chance.log_ratio(mended, spoilt) - chance.term * jnp.count_nonzero(cuts.weights)
         severity = weighted_mean(usual.distance, votes * mends)
         far = (severity > _FAR) & (mended >= _SHARE_OF_KIND * hits)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 from orcaid_jax.core.pytree import take
 from orcaid_jax.kernels.decimals import round_within
 from orcaid_jax.kernels.least_squares import Line, forward_selection, regress, squared_error
-from orcaid_jax.kernels.moments import Moments, divide, matmul, mean_and_std, moments
+from orcaid_jax.kernels.moments import divide, matmul, mean_and_std, moments
 from orcaid_jax.students.trees import ebic_penalty
 
 _MOST_TERMS, _ROWS_PER_TERM = 8, 4
@@ -26,13 +26,10 @@ def sparse_head(
     mean, std = mean_and_std(both, weight)
     every = moments(jnp.where(weight[:, None] > 0, divide(both - mean, std), 0), weight)
 
-    def among(columns: Int[Array, "D"]) -> Moments:
-        return Moments(rows, every.mean[columns], every.scatter[jnp.ix_(columns, columns)])
-
     def of_action(action: Int[Array, ""]) -> Float[Array, "F"]:
-        own = among(jnp.append(jnp.arange(features), action))
+        own = every.among(jnp.append(jnp.arange(features), action))
         columns = forward_selection(own, jnp.zeros(features, bool), terms)
-        few, used = among(jnp.append(columns, action)), jnp.arange(terms + 1)
+        few, used = every.among(jnp.append(columns, action)), jnp.arange(terms + 1)
         lines = jax.vmap(regress, (None, 0))(few, jnp.tri(terms + 1, terms, -1, dtype=bool))
         errors = jax.vmap(squared_error, (None, 0))(few, lines)[:, 0] / rows
         # A term that mends far less than a gross error is not worth reading.

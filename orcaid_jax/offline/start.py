@@ -91,20 +91,10 @@ def _deepened(tree: Tree, depth: int) -> Tree:
             f"start was fitted with max_depth={tree.depth}; give the student that or more, "
             f"not {depth}"
         )
-    leaves = len(tree.region)
-
-    def padded(array: Array) -> Array:
-        return jnp.pad(array, [(0, 2**depth - leaves)] + [(0, 0)] * (array.ndim - 1))
-
-    return replace(
-        tree,
-        weights=padded(tree.weights),
-        thresholds=padded(tree.thresholds),
-        region=jnp.repeat(tree.region, 2**depth // leaves),
-        gains=padded(tree.gains),
-        offsets=padded(tree.offsets),
-        shares=padded(tree.shares),
-    )
+    more = 2**depth - len(tree.region)
+    arrays = {n: getattr(tree, n) for n in ("weights", "thresholds", "gains", "offsets", "shares")}
+    arrays = jax.tree.map(lambda x: jnp.pad(x, [(0, more)] + [(0, 0)] * (x.ndim - 1)), arrays)
+    return replace(tree, region=jnp.repeat(tree.region, 2 ** (depth - tree.depth)), **arrays)
 
 
 @jax.jit
