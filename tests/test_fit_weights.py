@@ -10,6 +10,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import orcaid_jax as ox
+from orcaid_jax.core.tree import Tree
 from orcaid_jax.logs.log import read_log
 from orcaid_jax.offline.outliers import find_outliers
 
@@ -175,3 +176,26 @@ def test_a_runs_policy_is_the_carry_of_a_dagger_scan_under_vmap():
     assert trees.spec == run.policy.spec
     assert (after <= before * 1.0001).all()
     assert (after[:, 0] < 0.9 * before[:, 0]).all()
+
+
+def test_numbers_that_name_a_starts_actions_stay_names_when_the_negative_one_is_absent():
+    start = ox.fit(KEY, X[:4], [-1, 0, 1, 1], Averaging(), discrete=True)
+    assert start.spec.action_names == ("-1", "0", "1")
+    for labels in [0, 1, 1, 1], [-0.0, 1.0, 1.0, 1.0]:
+        model = ox.fit(KEY, X[:4], labels, Averaging(), start=start)
+        np.testing.assert_allclose(model.action, [0, 0.25, 0.75])
+    with pytest.raises(ox.OrcaidError, match="'2' is not among"):
+        ox.fit(KEY, X[:4], [-1, 0, 2, 2], Averaging(), start=start)
+    named = ox.fit(KEY, X[:4], [0, 1, 1, 1], Averaging(), discrete=True, action_names=["10", "20"])
+    assert ox.fit(KEY, X[:4], [1, 1, 1, 1], Averaging(), start=named).action.tolist() == [0, 1]
+
+
+@pytest.mark.slow
+def test_a_start_that_wins_gives_an_ignored_column_no_weight():
+    gain = np.float32(2.000123)  # a fit rounds it, so the start has less error
+    frame = pd.DataFrame({"x": X[:, 0], "reward": X[:, 1], "u": gain * X[:, 0]})
+    blank = Tree.blank(ox.Spec.of(features=2, actions=1), 0)
+    start = replace(blank, gains=jnp.float32([[[gain, 5]]]))
+    with pytest.warns(ox.OrcaidWarning, match="No weight for reward"):
+        tree = ox.fit(KEY, frame, "u", ox.ObliqueTree(max_depth=0, refine_steps=0), start=start)
+    assert tree.gains.ravel().tolist() == [gain, 0]

@@ -18,11 +18,11 @@ from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.settings import as_key
 from orcaid_jax.core.spec import UNBOUNDED, Bounds
 from orcaid_jax.core.student import Student
+from orcaid_jax.offline import start as starting
 from orcaid_jax.offline.arrays import as_dataset
 from orcaid_jax.offline.learning import learn
 from orcaid_jax.offline.report import FitReport
 from orcaid_jax.offline.resolution import check_resolution
-from orcaid_jax.offline.start import as_seen_in, check_start, inherited, visited_range
 from orcaid_jax.rules.text import quoted
 from orcaid_jax.students import ObliqueTree, as_student
 
@@ -81,7 +81,7 @@ def fit(
     """
     key, student = as_key(key), as_student(ObliqueTree() if student is None else student)
     if start is not None:
-        check_start(start)
+        starting.check_start(start)
         discrete = discrete or start.spec.discrete
     bounds_given = action_bounds is not None
     frame = getattr(sys.modules.get("pandas"), "DataFrame", ())
@@ -97,7 +97,8 @@ def fit(
             message = f"No weight for {columns}. To use such a column, name it in --include."
             warnings.warn(message, OrcaidWarning, stacklevel=2)
         # No fit gives a constant any weight.
-        log.obs[:, [name in log.ignored for name in log.feature_names]] = 0
+        ignored = [name in log.ignored for name in log.feature_names]
+        log.obs[:, ignored] = 0
         obs, actions, weights = log.obs, log.actions, log.weights
         feature_names = log.feature_names if feature_names is None else feature_names
         action_names = log.action_names if action_names is None else action_names
@@ -109,13 +110,15 @@ def fit(
         )
     if start is not None and start.spec.discrete and action_names is None:
         action_names = start.spec.action_names  # so that words and indices mean what they did
+        actions = starting.as_named_by(start.spec, actions)
     bounds = UNBOUNDED if action_bounds is None else action_bounds
-    data, spec = as_dataset(obs, actions, feature_names, action_names, bounds, discrete, weights)  # type: ignore[arg-type]
+    data, spec = as_dataset(obs, actions, feature_names, action_names, bounds, discrete, weights)
     visited = None
     if start is not None:
-        spec = inherited(spec, start.spec, bounds_given)
-        visited = visited_range(start, data)
-        data = as_seen_in(spec, data)
+        spec = starting.inherited(spec, start.spec, bounds_given)
+        visited = starting.visited_range(start, data)
+        data = starting.as_seen_in(spec, data)
+        start = starting.without_features(start, ignored) if from_log else start
 
     def fitted(rows: Dataset, start: Model | None = None) -> Model:
         return shared_by(devices, lambda: learn(key, rows, student, spec, start, from_log))

@@ -1,5 +1,6 @@
 """Starting a fit from an earlier model."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.errors import OrcaidError, raise_on
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import is_traced, select
-from orcaid_jax.core.spec import Spec, Variable, variables
+from orcaid_jax.core.spec import MAX_WIDTH, Spec, Variable, variables
 from orcaid_jax.core.tree import Tree
 from orcaid_jax.kernels.moments import extent
 
@@ -58,6 +59,25 @@ def _renamed(kind: str, old: tuple[Variable, ...], names: tuple[str, ...]) -> tu
                 f"{names.index(v.name)}; give them in the order of start"
             )
     return tuple(replace(v, name=name) for v, name in zip(old, names, strict=True))
+
+
+def as_named_by(earlier: Spec, labels: Any) -> Any:
+    """Where numbers such as -1, 0 and 1 name the start's actions, a 0 is that name and no index."""
+    whole = [int(name) for name in earlier.action_names if re.fullmatch(r"-?\d+", name)]
+    named = len(whole) == len(earlier.actions) and not 0 <= min(whole) <= max(whole) < MAX_WIDTH
+    if is_traced(labels) or not named:
+        return labels
+    numbers = np.atleast_1d(labels)
+    one_each = numbers.dtype.kind in "fiu" and numbers.size == len(numbers)
+    return np.char.mod("%.15g", numbers + 0) if one_each else labels
+
+
+def without_features(start: Model, ignored: list[bool]) -> Model:
+    """The start may be returned as it is, and was judged on rows in which these features are 0."""
+    if not isinstance(start, Tree):
+        return start
+    weights, gains = (jnp.where(np.array(ignored), 0, x) for x in (start.weights, start.gains))
+    return replace(start, weights=weights, gains=gains)
 
 
 def as_seen_in(spec: Spec, data: Dataset) -> Dataset:
