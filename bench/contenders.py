@@ -101,14 +101,14 @@ WITHOUT = {
     "the student's states": default(method={"window": 0}),
     "noise": default(method={"noise": 0}),
     "forgetting": default(method={"window": ox.Orcaid().rounds}),
-    "dropping lost states": default(method={"drop_ood": False}),
+    "dropping out-of-distribution states": default(method={"drop_ood": False}),
     "the clip": default({"clip_aware": False}),
     "refinement": default({"refine": False}),
     "pruning": dense,
     "merging": default({"merge": False}),
     "the choice of depth": default({"vary_depth": False}, {"try_simplest": False}),
-    "rivals": default(method={"restarts": 0}),
-    "replays": default(method={"reevaluations": 0}),
+    "restarts": default(method={"restarts": 0}),
+    "re-evaluation": default(method={"reevaluations": 0}),
 }
 # Pendulum's states are bounded and soon all seen, so the parts that choose data get harder tasks.
 ABLATIONS = [
@@ -116,7 +116,7 @@ ABLATIONS = [
     for parts, tasks, seeds in (
         (WITHOUT, PENDULUM, (0, 1, 2)),
         (list(WITHOUT)[:4], named("HalfCheetah"), (0,)),
-        (["dropping lost states"], named("Lunar", "Hopper"), (0, 1, 2)),
+        (["dropping out-of-distribution states"], named("Lunar", "Hopper"), (0, 1, 2)),
     )
     for part in parts
 ]

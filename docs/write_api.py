@@ -61,7 +61,7 @@ def members(cls):
         if (is_method or isinstance(member, property)) and member.__doc__:
             call = signature(getattr(cls, name)) if is_method else ""
             summary = " ".join(member.__doc__.partition("Example:")[0].split())
-            yield f"- `{'' if name == '__call__' else f'.{name}'}{call}`: {summary}"
+            yield f"- `.{name}{call}`: {summary}"
     if bases and not issubclass(cls, enum.Enum):
         yield f"- All that a `{bases[0].__name__}` has."
 

@@ -22,7 +22,7 @@ from orcaid_jax.kernels.sampling import sample_within
 MAX_NEIGHBOURS = 100
 _MAX_NUMBERS = 8_000_000  # so that any model fits in a file that loads
 _DEFAULT_ROWS, _BLOCK_ROWS = 30_000, 2048
-# Rows with less than this share of the greatest weight, such as a log's strays, set no range.
+# Rows with less than this share of the greatest weight, such as a log's outliers, set no range.
 _STRAY_WEIGHT = 1e-3
 # A matrix product is faster, but among so few features neighbours are nearer than it resolves.
 _FEW_FEATURES = 32
