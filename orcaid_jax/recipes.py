@@ -49,8 +49,8 @@ def distiller(
 ) -> Distiller:
     """The distillation loop, as the pure functions `init`, `step` and `result`.
 
-    With a JAX environment and teacher they work under `jit`, `vmap` and `scan`. Otherwise call
-    them from Python: `host_reason` then says why.
+    With a JAX environment, teacher and student they work under `jit`, `vmap` and `scan`.
+    Otherwise call them from Python: `host_reason` then says why.
 
     Args:
         env: An environment, or anything that `ox.envs.make` takes.
@@ -105,6 +105,7 @@ def distill(
         progress: Called with (rounds done, rounds in all). With this or a checkpoint, Python drives
             the rounds.
         callback: Called after each round with the metrics of `Distiller.step`, also under `jit`.
+            Outside `jit`, Python then drives the rounds.
 
     Raises:
         Interrupted: On Ctrl-C while Python drives the rounds. Its `run` has the best model so far.

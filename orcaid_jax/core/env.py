@@ -52,11 +52,14 @@ class Env(ABC):
     Example:
         >>> class Tank(ox.envs.Env):
         ...     horizon, action_bounds, feature_names = 50, (0, 1), ["level"]
+        ...
         ...     def __init__(self, leak):
         ...         self.leak = leak
+        ...
         ...     def reset(self, key):
         ...         level = jax.random.uniform(key)
         ...         return level, level
+        ...
         ...     def step(self, level, inflow):
         ...         level = (1 - self.leak) * level + 0.2 * inflow[0]
         ...         return ox.envs.Step(level, level, -abs(level - 1), False)

@@ -23,7 +23,7 @@ class OrcaidError(ValueError):
 
 
 class OrcaidWarning(UserWarning):
-    """A sign that the teacher is not the agent that the user means, or that it failed."""
+    """The result may not be what the user means, as when a teacher has lost its normaliser."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -61,6 +61,10 @@ class Plan(NamedTuple):
         start: [] The round whose model the fit starts from. By default the latest.
         request: What to ask of the student. The loop fills in the round and the student's size.
         finished: [] Make no more fits. The loop also stops by itself, after the last round.
+
+    Example:
+        >>> def update(self, key, memory, info, student):  # DAgger: keep all, add the new states
+        ...     return memory, ox.Plan(info.data, labelled=info.rollouts.states)
     """
 
     data: Dataset
@@ -81,7 +85,7 @@ class Method(ABC):
         steps: The most states that a round samples. The teacher plays until it has as many.
         episodes: How many episodes score each model. None suits them to the task.
         reevaluations: The most times that a leading model plays again before one is selected.
-        sets: How many times a round's episodes the teacher plays, and a re-evaluated model.
+        sets: The teacher, and a re-evaluated model, play this many times a round's episodes.
         fresh_starts: Learn from episodes with new starts. If false, the scored ones serve too.
 
     Example:
@@ -109,19 +113,25 @@ class Method(ABC):
         return self.update(key, None, info, student)
 
     def select(self, memory: Any, history: Round, student: Student) -> Int[Array, ""]:
-        """The round whose model wins. By default the best return, and then the least error."""
+        """The round [] whose model wins. By default the best `cautious_gap`, then least error."""
         gap = history.cautious_gap
         best = gap.max(where=history.played, initial=-jnp.inf)
         return least(history.error_on_own_states, history.played & (gap == best))
 
     def teacher_share(self, round: Int[Array, ""]) -> Float[ArrayLike, ""]:
-        """DAgger's beta, in the episodes from fresh starts that round 1, 2, ... learns from."""
+        """DAgger's beta []: the probability that the teacher takes a step. By default 0.
+
+        It holds in the episodes from fresh starts that round 1, 2, ... learns from.
+        """
         return 0.0
 
     def extra_rollouts(
         self, memory: Any, round: Int[Array, ""], all_sets: Int[Array, ""]
     ) -> list[RolloutRequest]:
-        """What else to play once this round's model is fitted. The teacher played `all_sets`."""
+        """What else to play once this round's model is fitted, for `RoundInfo.extra`.
+
+        `all_sets` [] is how many batches of episodes the teacher played.
+        """
         return []
 
     def most_fits(self, student: Student) -> int:

@@ -46,7 +46,7 @@ class Policy(ABC):
     @property
     @abstractmethod
     def size(self) -> Any:
-        """How many numbers a reader must take in. Runs prefer a smaller model."""
+        """[] How many numbers a reader must take in, such as the non-zero coefficients."""
 
 
 class Perturbation(NamedTuple):
@@ -81,16 +81,23 @@ class Model(Policy):
     Attributes:
         spec: The task's `Spec`.
         status: [] 0, or the `Status` of a failed fit. A model that failed gives no action.
-        held_out: The error on rows that `ox.fit` kept out of the fit, or None.
-        report: What `ox.fit` found in a log, or None.
+        held_out: After a fit to a log, a second fit's figures on rows that it never saw: the count
+            of `rows`, and `rms_error` [A] and `r_squared` [A] or, for discrete actions,
+            `agreement`. Otherwise None.
+        report: After a fit to a log, a report that prints itself. It has `held_out`; `worst_rows`,
+            `worst_logged` and `worst_fitted` [A, 3], the largest errors; `few_values` [A], which
+            flags actions that may be discrete; or, for discrete ones, `confusion` [A, A], the rows
+            by logged and by fitted action. Otherwise None.
         visited: [2, F] The least and greatest value of each feature in a run's states, or None.
 
     Example:
         >>> @ox.pytree
         ... class Linear(ox.Model):
         ...     gains: jax.Array  # [A, F]
+        ...
         ...     def outputs(self, obs):
         ...         return self.gains @ obs
+        ...
         ...     @property
         ...     def size(self):
         ...         return jnp.count_nonzero(self.gains)

@@ -16,7 +16,12 @@ class RolloutRequest(NamedTuple):
         batches: [] How many batches of episodes count toward the returns.
         teacher_share: [] The probability that the teacher takes a step instead.
         fills: [] Go on until the sample of states is full.
-        set_steps: [] If not 0, it replaces `batches`: each set has about this many steps.
+        set_steps: [] If not 0, it replaces `batches`: each of the method's `sets` gets the batches
+            that hold about this many steps. The loop uses it for the teacher's episodes.
+
+    Example:
+        >>> def extra_rollouts(self, memory, round, all_sets):  # the first model, in every round
+        ...     return [ox.RolloutRequest(round=0, batches=1)]
     """
 
     round: Int[ArrayLike, "*X"]

@@ -28,7 +28,7 @@ class Round(NamedTuple):
     Attributes:
         policy: The model.
         played: [] False after an early finish or a failed fit, or if the model diverged.
-        reevaluated: [] It led, so its figures are from more episodes.
+        reevaluated: [] It led and played again, so its figures are from more episodes.
         size: [] The model's size.
         mean_return: [] Minus infinity if it diverged.
         teacher_return: [] From the same seeds.
@@ -66,12 +66,12 @@ class Round(NamedTuple):
 
     @property
     def gap(self) -> Float[Array, ""]:
-        """Negative where the model falls short of the teacher."""
+        """`mean_return` less `teacher_return`, so negative where the model falls short."""
         return self.mean_return - self.teacher_return
 
     @property
     def cautious_gap(self) -> Float[Array, ""]:
-        """What a model is judged by. Noise that the teacher lacks counts against it.
+        """`gap` less `excess_noise`, by which a model is judged.
 
         So one windfall makes up for nothing, and the task's own noise costs nothing.
         """
@@ -84,7 +84,10 @@ class Round(NamedTuple):
 
     @property
     def keeps_fidelity(self) -> Bool[Array, "I"]:
-        """Of a whole history."""
+        """For each round of a history, whether its fidelity is near the run's best.
+
+        That is three quarters of the best, with at most five times its error or next to none.
+        """
         best = self.fidelity.max(axis=-1, keepdims=True, where=self.played, initial=-np.inf)
         comparable = 1 - self.fidelity <= _ERROR_GROWTH * (1 - best)
         comparable |= self.error_on_teacher_states <= _NEGLIGIBLE_ERROR
@@ -108,14 +111,14 @@ class Run:
     """What `distill` returns. Under `vmap`, every field gains a leading axis.
 
     Attributes:
-        policy: The student that the method chose.
+        policy: The `Model` that the method chose.
         history: A `Round` whose fields have one entry for each round.
-        chosen: The round that `policy` comes from.
-        teacher_return: The teacher's mean return on all the seeds of those rounds.
-        keeps_return: Whether `policy` kept 99% of the teacher's return there. Noise excuses no
+        chosen: [] The round that `policy` comes from, counted from 0.
+        teacher_return: [] The teacher's mean return on all the seeds of those rounds.
+        keeps_return: [] Whether `policy` kept 99% of the teacher's return there. Noise excuses no
             loss, and counts against a model whose returns vary more than the teacher's.
-        keeps_fidelity: Whether it has most of the best fidelity of the run. Without a size budget,
-            `policy` is the smallest model that keeps both, or else the best one found.
+        keeps_fidelity: [] Whether it has most of the best fidelity of the run. Without a size
+            budget, `policy` is the smallest model that keeps both, or else the best one found.
     """
 
     policy: Model
@@ -132,7 +135,11 @@ class Run:
 
     @property
     def curve(self) -> Curve:
-        """The chosen model, and for every other size the one with the best return, by size."""
+        """The chosen model, and for every other size the one with the best return, by size.
+
+        It has the arrays `size`, `mean_return`, `standard_error`, `fidelity`, `samples` and
+        `win_rate`, as in a `Round`, and `round`, which is each model's place in `history`.
+        """
         played = self.learning_curve
         gaps = np.asarray(self.history.gap)[played.round]
         ranked = take(played, np.lexsort((-gaps, played.round != int(self.chosen))))
@@ -140,7 +147,7 @@ class Run:
 
     @property
     def learning_curve(self) -> Curve:
-        """Every model that played, by the samples that it had cost."""
+        """The same arrays as `curve`, for every model that played, in order."""
         if is_traced(self) or self.status.ndim:
             raise OrcaidError("a curve is of one run: pick it from its batch, outside jit and vmap")
         raise_on(self.status)

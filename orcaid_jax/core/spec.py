@@ -44,6 +44,7 @@ class Spec:
         excluded: The names of features that the teacher sees, and no student.
         discrete: One of the actions is chosen, by its index.
         masked: The last features are flags, one for each action, that it is legal.
+        mask_ignored: The task has such flags, but its teacher was trained without a mask.
 
     Example:
         >>> spec = ox.Spec.of(["gap", "speed"], ["brake", "coast"], discrete=True, masked=True)
@@ -56,7 +57,6 @@ class Spec:
     excluded: frozenset[str] = frozenset()
     discrete: bool = False
     masked: bool = False
-    # The task has such flags, but lets them be, for an agent that was trained without a mask.
     mask_ignored: bool = field(default=False, compare=False, repr=False)
 
     @classmethod

@@ -21,7 +21,11 @@ class FitRequest(NamedTuple):
         max_size: [] The size not to exceed, or None. It is never above the student's own.
         restarts: [] Random restarts to try beside the start. The best fit wins.
         simplest: [] Fit the simplest model of its kind, such as one linear rule.
-        stage: [] Keep what earlier stages grew, and grow this one, counted from 1. None for all.
+        stage: [] Grow this one of `Student.stages`, counted from 1, and keep the earlier ones. For
+            a tree it is a level. None grows all.
+
+    Example:
+        >>> request = ox.FitRequest(max_size=20, restarts=2)  # for ox.Plan(..., request=request)
     """
 
     round: Int[ArrayLike, ""] = 0

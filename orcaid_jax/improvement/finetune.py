@@ -58,8 +58,8 @@ def finetune(
 ) -> Tuned:
     """Raise the rules' return by evolving their non-zero numbers. The size never grows.
 
-    The result is a better controller and a worse account of the teacher. With a gymnax or brax
-    environment, the search is one compiled scan.
+    The result is a better controller and a worse account of the teacher. With a JAX environment,
+    the search is one compiled scan.
 
     Args:
         key: PRNG key.

@@ -51,7 +51,8 @@ class Improvement:
 
     Attributes:
         policy: The teacher, overridden by the winning rules. None unless their gain was confirmed.
-        candidates: All that played, the winner first.
+        candidates: All that played, the winner first. Each has its `gain` in return, `p_value`,
+            `episodes`, and `mirror`, with the `rules`, `axes`, `head`, `actions` and `centre`.
         report: The winner against the teacher on fresh episodes. None if there was no winner.
         source: The rules that were mirrored.
     """

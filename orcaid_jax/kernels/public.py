@@ -143,8 +143,8 @@ def fit_leaf(
         obs: [N, F] Observations.
         actions: [N, A] Actions, or [N] for A = 1.
         weights: [N] Whole numbers give the fit to so many copies of each row.
-        tolerance: If given, backward elimination drops each gain that is worth at most this share
-            of its action's error. `ObliqueTree` uses 0.005.
+        tolerance: If given, backward elimination drops a gain if that adds at most this share
+            to its action's error. `ObliqueTree` uses 0.005.
 
     Returns:
         Gains [A, F] and offsets [A]. The fitted actions are `obs @ gains.T + offsets`.

@@ -74,7 +74,7 @@ class Distiller:
 
     @_phase
     def init(self, key: PRNGKeyArray) -> LoopState:
-        """Play the teacher's episodes, and plan the first fit. Takes a PRNG key."""
+        """Play the teacher's episodes, and plan the first fit. From a PRNG key to a `LoopState`."""
         state, requests = self._blank(as_key(key))
         batches = self._play(state, requests)
         return self._answered(*training.first_plan(self.student, self.method, state, batches))
@@ -83,15 +83,15 @@ class Distiller:
     def step(self, state: LoopState) -> tuple[LoopState, Metrics]:
         """Fit a model, play it, and plan the next fit. Returns the new state and the metrics.
 
-        The metrics are scalars: `round`, `status`, and the figures of a `Round`, such as `size`,
-        `mean_return` and `fidelity`. Once the run has finished, `active` is false and they repeat.
+        The metrics are a dict of scalars: `round`, `active`, `status`, and each field of a `Round`
+        but `policy`. Once the run has finished, `active` is false and the others repeat.
         """
         after = unless(state.finished, self._round, state)
         return after, training.metrics_of(state, after)
 
     @_phase
     def result(self, state: LoopState) -> Run:
-        """Re-evaluate the leading models, and return the `Run`. It works after any round."""
+        """Re-evaluate the leading models, and return the `Run`. It works after any step."""
         if self.method.reevaluations:
             state = while_loop(self._unconfirmed, self._reevaluated, state)
         return selection.selected(self.student, self.method, state)

@@ -22,7 +22,7 @@ _LEAST_IMPORTANCE = 1e-12
 class Dagger(Method):
     """Gather states with a mix of teacher and student, keep them all, and refit.
 
-    The model with the best return wins, and among equals the most faithful.
+    The model with the best `Round.cautious_gap` wins, and among equals the most faithful.
 
     Attributes:
         rounds: How many models are fitted and played.

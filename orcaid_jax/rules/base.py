@@ -63,7 +63,7 @@ class Rules(Policy):
 
     @property
     def size(self) -> int:
-        """ORCAID's Def. 7: coefficients of conditions, uses of conditions, and terms of heads."""
+        """ORCAID's Def. 7: the conditions' coefficients and uses, and the formulas' terms."""
         parts = self.weights, self.clauses, self.gains, self.offsets
         return sum(int(np.count_nonzero(part)) for part in parts)
 

@@ -35,7 +35,13 @@ class RuleSet(Rules):
     def explain(
         self, obs: Float[ArrayLike, "F"], legal: Bool[ArrayLike, "A"] | None = None
     ) -> Explanation:
-        """The rule that acts on one observation [F], and each feature's distance from another."""
+        """Why the rules act as they do on one observation [F]. The result prints itself.
+
+        It has `rule`, numbered from 1, or 0 if none fires; the `conditions` of the clause that
+        fires, each with `name`, `text`, `holds` and `margin`; the rule's `formulas` as text; the
+        `action`; and `moves`, which gives for each feature the nearest change down and up that
+        makes another rule act, each with `by` and `rule`, or None.
+        """
         return explain(self, as_observation(self.spec, obs, legal))
 
     def __str__(self) -> str:

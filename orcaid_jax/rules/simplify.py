@@ -23,7 +23,7 @@ RulesLike = Run | Policy
 
 
 def simplify(model: RulesLike) -> RuleSet:
-    """The rules of a run or a fitted student, most visited first. No action changes.
+    """The rules of a run or a fitted tree, most visited first. No action changes.
 
     Raises:
         OrcaidError: If the distillation failed. The message names the cause.

@@ -129,7 +129,7 @@ def from_document(document: dict[str, Any]) -> RuleSet:
 
 
 def _heads(rule: _Rule, spec: Spec, at: str) -> dict[str, _Head]:
-    """Every action's head, by its place in the file."""
+    """Every action's formula, by its place in the file."""
     complete = isinstance(rule.then, dict) and set(rule.then) == set(spec.action_names)
     if not (complete or spec.discrete):
         raise OrcaidError(f"at {at}: expected the actions {list(spec.action_names)}")

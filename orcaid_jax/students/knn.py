@@ -106,6 +106,9 @@ class Neighbours(Model):
 class Knn(Student):
     """The nearest states vote, or their actions are averaged. Each feature is scaled by its range.
 
+    The model's `explain(obs)` gives the `action`, and the neighbours' `states` [k, F], the
+    teacher's `actions` there, their `distances` [k] and their `weights` [k] in the vote.
+
     Attributes:
         k: How many neighbours decide.
         rows: The most states to store; of more, an even sample is kept. 30,000 by default, or as

@@ -68,6 +68,9 @@ class Svm(Student):
     On standardised features this is scikit-learn's `LinearSVC`. For continuous actions, which are
     standardised too, it is `LinearSVR` with a squared loss and no tube.
 
+    The model's `explain(obs)` gives the `action`, and its scores `totals` [A]. Those are
+    `at_centre` [A], the scores in the mean state, plus the sums of `by_feature` [A, F].
+
     Attributes:
         cost: The usual C: the weight of the loss against that of the squared weights.
         steps: Steps of L-BFGS.

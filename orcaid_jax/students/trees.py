@@ -33,7 +33,7 @@ class TreeStudent(Student):
     oblique: ClassVar[bool] = False
 
     def for_one_fit(self, spec: Spec) -> Self:
-        """These settings for a lone fit, which can afford more than one of many rounds."""
+        # A lone fit can afford costlier settings than one of many rounds.
         return self
 
     @property

@@ -29,7 +29,8 @@ class Sweep(Run):
     """What `sweep` returns: a `Run` whose fields have a leading axis. `runs[i]` is one of them.
 
     Attributes:
-        cases: For each run, the places of its `teacher` and its `seed`, and each swept setting.
+        cases: A dict of arrays with an entry for each run: the indices of its `teacher` and its
+            `seed`, and the value of each swept setting.
         report: With `episodes=`, a `Report` on fresh episodes, with the same leading axis.
     """
 

@@ -47,8 +47,8 @@ def sweep(
 ) -> Sweep:
     """Distil every combination of teachers, settings and keys, in that order of nesting.
 
-    A failed run has its own `status`, and spoils no other. With a Gymnasium task or a teacher
-    that JAX cannot trace, the runs take turns on the host.
+    A failed run has its own `status`, and spoils no other. If the simulator, the teacher or the
+    student runs on the host, the runs take turns.
 
     Args:
         keys: [S] A PRNG key for each seed. Each run is that which `distill` gives for its key.

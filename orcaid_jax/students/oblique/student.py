@@ -32,6 +32,7 @@ class ObliqueTree(TreeStudent):
     """A tree of hyperplane splits with a linear formula in each leaf (ORCAID sections 4.2 to 4.4).
 
     For discrete actions a leaf is one action or, where a task has masks, a linear score for each.
+    `ox.simplify` turns the fitted tree into a `RuleSet`, whose arrays are the ones to read.
 
     Attributes:
         max_size: The size that the rules never exceed, by the paper's Def. 7.
