@@ -154,3 +154,8 @@ def test_figures_are_floats_alone_and_arrays_in_a_batch_or_a_trace():
     assert jax.jit(figures_of)(report_of([1, 2], [3, 4]))[3:] == [None] * 4
     with pytest.raises(ox.OrcaidError, match="pick it from its batch"):
         batch.as_dict()
+
+
+def test_a_numpy_policy_under_jit_is_refused_although_the_key_is_a_constant():
+    with pytest.raises(ox.OrcaidError, match=r"under jit.*cannot trace the policy"):
+        jax.jit(lambda: ox.evaluate(KEY, PENDULUM, lambda obs: np.asarray(obs)[:1]))()

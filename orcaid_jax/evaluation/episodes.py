@@ -13,12 +13,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from orcaid_jax.core.env import Adapter
 from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure, raise_on
 from orcaid_jax.core.policy import Actor, PolicyFn, act_on_rows
-from orcaid_jax.core.pytree import T, is_traced
+from orcaid_jax.core.pytree import T, is_traced, under_jit
 from orcaid_jax.core.settings import as_key, check_count
 from orcaid_jax.core.spec import Spec
 from orcaid_jax.envs import make
 from orcaid_jax.envs.failures import reported_callbacks
-from orcaid_jax.envs.rollout import Episodes, rollout, runs_on_device
+from orcaid_jax.envs.rollout import Episodes, host_reason, rollout
 from orcaid_jax.evaluation.report import Report
 from orcaid_jax.rules.override import completed
 from orcaid_jax.teachers.masks import task_for
@@ -77,8 +77,9 @@ def evaluate_all(
         _check_fit(policy, task_for(env, policy))
     env, other = wrap(env, teacher, players=[*policies, teacher])
     actors = [wrap(env, completed(policy, other), "policy")[1] for policy in policies]
-    if is_traced((key, actors, other)) and not runs_on_device(env, *actors, other):
-        raise OrcaidError("evaluate needs a JAX environment and policies to run under jit or vmap")
+    traced = under_jit() or is_traced((key, env, actors, other))
+    if traced and (reason := host_reason(env, *actors, other)):
+        raise OrcaidError(f"evaluate cannot run under jit or vmap: {reason}")
 
     reports = unpaired_on_drift(env, lambda env: compared(key, env, actors, other, episodes))
     if not is_traced(reports):
