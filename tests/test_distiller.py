@@ -130,6 +130,19 @@ def test_a_checkpoint_does_not_outlive_an_edit_to_a_users_method(tmp_path):
     assert [rounds_played(rows) for rows in (0, 0, 50)] == [2, 0, 2]
 
 
+def test_a_wrong_state_or_model_is_named():
+    @ox.pytree
+    class Forgetful(ox.Svm):
+        def fit(self, key, data, start, request):
+            return None
+
+    loop = ox.distiller(ENV, teacher, STUDENT, METHOD)
+    with pytest.raises(ox.OrcaidError, match=r"not a tuple.*step returns \(state, metrics\)"):
+        loop.result(loop.step(loop.init(KEY)))
+    with pytest.raises(ox.OrcaidError, match=r"must return a model.*not NoneType"):
+        ox.fit(KEY, np.eye(3), np.ones(3), Forgetful())
+
+
 def test_a_failure_ends_the_steps_and_shows_in_the_metrics():
     _, log = stepped(ox.distiller(ENV, lambda obs: teacher(obs) * np.nan, STUDENT, METHOD))
     assert not log["active"].any()

@@ -16,8 +16,7 @@ from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import stack
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import FitRequest, Student
-from orcaid_jax.loop.training import checked_fit
+from orcaid_jax.core.student import FitRequest, Student, checked_fit
 from orcaid_jax.students import as_student
 
 _REMEDIES = {

@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from orcaid_jax.core.dataset import Dataset
 from orcaid_jax.core.model import Model
+from orcaid_jax.core.pytree import StructureError, check_like
 from orcaid_jax.core.spec import Spec
 
 
@@ -80,6 +81,17 @@ class Student(ABC):
     def stages(self) -> int:
         """In how many stages a model can grow. A tree has one for each level."""
         return 1
+
+
+def checked_fit(
+    student: Student, key: PRNGKeyArray, data: Dataset, start: Model, request: FitRequest
+) -> Model:
+    model = student.fit(key, data, start, request)
+    rule = "the student's fit must return a model with the fields, shapes and types of its init"
+    if not isinstance(model, Model):
+        raise StructureError(f"{rule}, not {type(model).__name__}")
+    check_like(start, model, "model", rule)
+    return model
 
 
 def step_toward(

@@ -36,6 +36,11 @@ def _phase(method: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(method)
     def run(self: "Distiller", argument: Any) -> T:
+        if method.__name__ != "init" and not isinstance(argument, LoopState):
+            raise OrcaidError(
+                f"{method.__name__} takes the state, not a {type(argument).__name__}; "
+                "init returns the state, and step returns (state, metrics)"
+            )
         if not (under_jit() or is_traced((self, argument))):
             return method(self, argument)
         if self.host_reason:

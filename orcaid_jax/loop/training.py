@@ -11,7 +11,7 @@ from orcaid_jax.core.method import Method, Plan, RoundInfo
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import StructureError, check_like, put, take
 from orcaid_jax.core.rollouts import RolloutBatch, RolloutRequest
-from orcaid_jax.core.student import FitRequest, Student
+from orcaid_jax.core.student import FitRequest, Student, checked_fit
 from orcaid_jax.loop.collect import Batching, Requests, joined
 from orcaid_jax.loop.labels import Labelled
 from orcaid_jax.loop.scoring import score, thinned
@@ -50,17 +50,6 @@ def first_plan(
     )
     answer = method.init(keys.plan, _info(method, state, batches), student)
     return _planned(student, method, state, answer)
-
-
-def checked_fit(
-    student: Student, key: PRNGKeyArray, data: Dataset, start: Model, request: FitRequest
-) -> Model:
-    model = student.fit(key, data, start, request)
-    rule = "the student's fit must return a model with the fields, shapes and types of its init"
-    if not isinstance(model, Model):
-        raise StructureError(f"{rule}, not {type(model).__name__}")
-    check_like(start, model, "model", rule)
-    return model
 
 
 def fitted(student: Student, state: LoopState) -> LoopState:

@@ -13,7 +13,7 @@ from orcaid_jax.core.errors import OrcaidError, Status, failure, first_failure
 from orcaid_jax.core.model import Model
 from orcaid_jax.core.pytree import is_traced, under_jit
 from orcaid_jax.core.spec import Spec
-from orcaid_jax.core.student import FitRequest, Student
+from orcaid_jax.core.student import FitRequest, Student, checked_fit
 from orcaid_jax.kernels.inputs import is_finite
 from orcaid_jax.offline.covering import tree_and_rare_rules
 from orcaid_jax.offline.outliers import find_outliers
@@ -58,7 +58,8 @@ def _fit(
     outliers = find_outliers(table, weight > 0)
     if not isinstance(student, TreeStudent):
         data = replace(data, weight=weight * outliers.weight)  # or they would set the scale
-        model = student.fit(key, data, start, FitRequest(round, student.max_size, RESTARTS))
+        request = FitRequest(round, student.max_size, RESTARTS)
+        model = checked_fit(student, key, data, start, request)
     elif rare_rules:
         model = tree_and_rare_rules(key, data, outliers, student, start)
     else:  # a tree can split a group of outliers off
