@@ -54,7 +54,7 @@ class Orcaid(Method):
     _: KW_ONLY
     window: int = static(default=8)
     drop_ood: bool = static(default=True)
-    restarts: int = static(default=1)
+    restarts: Float[ArrayLike, ""] = 1
     try_simplest: bool = static(default=True)
     reevaluations: int = static(default=5)
     fresh_starts: ClassVar[bool] = False
@@ -65,9 +65,11 @@ class Orcaid(Method):
 
     def checked(self, spec: Spec) -> Self:
         check_count("window", self.window, 0, MAX_ROUNDS)
-        check_count("restarts", self.restarts, 0, 100)
         check_switches(self, "drop_ood", "try_simplest")
-        return replace(super().checked(spec), noise=as_scalar("noise", self.noise))
+        restarts = as_scalar("restarts", self.restarts, most=100)
+        return replace(
+            super().checked(spec), noise=as_scalar("noise", self.noise), restarts=restarts
+        )
 
     def capacity(self, student: Student) -> int:
         return self.steps + self.window * self._added
