@@ -20,10 +20,7 @@ def size_of(estimator: Any) -> int:
     if hasattr(estimator, "estimators_"):
         members = estimator.estimators_
         return sum(map(size_of, getattr(members, "flat", members)))
-    try:
-        return len(pickle.dumps(estimator)) // 8
-    except (pickle.PicklingError, AttributeError, TypeError):  # it holds a lambda
-        return 0
+    return len(pickle.dumps(estimator)) // 8
 
 
 def _tree_size(tree: Any, classifies: bool) -> int:

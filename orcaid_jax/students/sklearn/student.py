@@ -78,7 +78,7 @@ class Sklearn(Student):
             estimator, clones = _trained(self.estimator, x, y, weight, rng)
         fitted = Fitted(estimator, start.spec)
         fitted.outputs(x[:2])  # here a fault is an exception, and in a compiled episode only text
-        with users_code("the size function failed", "it gets the fitted estimator"):
+        with users_code("the size function failed", "give ox.Sklearn a size= that counts it"):
             sizes = [self.size(clone) for clone in clones] or [1]
         for size in sizes:
             as_scalar("what the size function returns", size, most=_INT32_MAX // len(sizes))
