@@ -271,8 +271,9 @@ def with_sklearn(obs):
         (with_sklearn, "Tracer"),
     ],
 )
-def test_code_that_is_not_jax_runs_on_the_host_and_says_why(teacher, reason, env):
+def test_code_that_is_not_jax_runs_on_the_host_and_says_why(teacher, reason, env, caplog):
     loop = ox.distiller(env, teacher)
+    assert caplog.records[-1].levelname == "WARNING" and loop.host_reason in caplog.text
     assert reason in loop.host_reason and "at test_python_teachers.py:" in loop.host_reason
     assert loop.teacher.values(OBS[0]) == pytest.approx(OBS[0, 2])
     with pytest.raises(ox.OrcaidError, match=f"cannot run under jit.*{reason}"):

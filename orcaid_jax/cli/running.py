@@ -67,9 +67,8 @@ def _host_reason_as_line() -> Iterator[None]:
     class Once(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             tqdm.write(record.getMessage(), sys.stderr)
-            logger.setLevel(logging.WARNING)
+            logger.setLevel(logging.ERROR)
 
-    logger.setLevel(logging.INFO)
     logger.addHandler(handler := Once())
     try:
         yield

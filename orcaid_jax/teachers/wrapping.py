@@ -64,7 +64,7 @@ def wrap(
     if isinstance(actor, HostPolicy):
         _check_runs(actor, rows, env)
         if env and runs_on_device(env):
-            _LOG.info("Episodes run in Python, which is far slower, because %s", actor.reason)
+            _LOG.warning("Episodes run in Python, which is far slower, because %s", actor.reason)
     return played, actor
 
 
