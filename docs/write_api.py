@@ -63,7 +63,7 @@ def members(cls):
             summary = " ".join(member.__doc__.partition("Example:")[0].split())
             yield f"- `.{name}{call}`: {summary}"
     if bases and not issubclass(cls, enum.Enum):
-        yield f"- All that a `{bases[0].__name__}` has."
+        yield f"- All members of `{bases[0].__name__}`."
 
 
 def page():
