@@ -14,27 +14,33 @@ from orcaid_jax.core.devices import shared_by
 from orcaid_jax.loop.running import run_loop
 
 # No count below divides by 4.
-STUDENT = ox.ObliqueTree(max_size=30, max_depth=2, refine_steps=20)
 METHOD = ox.Orcaid(rounds=2, steps=3001, episodes=9)
+# By the number of processes. Each compiles for itself, so two get the student that compiles sooner.
+STUDENTS = {
+    1: ox.ObliqueTree(max_size=30, max_depth=2, refine_steps=20),
+    2: ox.AxisTree(max_size=30, max_depth=2),
+}
 
 
-def results(devices, checkpoint):
+def results(devices, checkpoint, processes):
+    student = STUDENTS[processes]
     env, teacher = ox.envs.make("gymnax:Pendulum-v1"), ox.teachers.load("pendulum")
     keys, options = jax.random.split(jax.random.key(0), 5), {"devices": devices}
     obs = np.random.default_rng(0).normal(size=(5001, 3))
     actions = np.tanh(obs @ [1, 2, 0.5]) + 0.3 * np.abs(obs[:, 0] - obs[:, 2])
-    fits = [ox.fit(key, obs, actions, STUDENT, **options) for key in keys]
+    fits = [ox.fit(key, obs, actions, student, **options) for key in keys]
 
     small = ox.Dagger(rounds=2, samples=2222, episodes=3)
-    others = ox.Knn(), ox.Svm(steps=5), ox.AxisTree(max_depth=2)
-    if devices:  # only that they can be laid out: compiling each would take minutes
-        for student in others:
-            loop = ox.distiller(env, teacher, student, small)
+    if (
+        devices and processes == 1
+    ):  # only that they can be laid out: compiling each would take minutes
+        for other in ox.Knn(), ox.Svm(steps=5):
+            loop = ox.distiller(env, teacher, other, small)
             shared_by(devices, lambda loop=loop: jax.jit(run_loop).lower(loop, keys[0]) and None)
 
     options["checkpoint"] = checkpoint
-    runs = ox.sweep(keys, env, teacher, STUDENT, METHOD, **options)
-    run = ox.distill(keys[0], env, teacher, STUDENT, METHOD, **options) if devices else runs[0]
+    runs = ox.sweep(keys, env, teacher, student, METHOD, **options)
+    run = ox.distill(keys[0], env, teacher, student, METHOD, **options) if devices else runs[0]
     return {
         "fits": [jax.vmap(fit)(obs)[:, 0] - actions for fit in fits],
         "sweep_returns": runs.history.mean_return,
@@ -52,6 +58,7 @@ if __name__ == "__main__":
         address = f"127.0.0.1:{peer[1]}"
         jax.distributed.initialize(address, 2, int(peer[0]), coordinator_bind_address=address)
     assert jax.device_count() == 4
-    first, again = (results(jax.devices(), Path(folder, "checkpoints")) for _ in range(2))
+    arguments = jax.devices(), Path(folder, "checkpoints"), jax.process_count()
+    first, again = results(*arguments), results(*arguments)
     np.testing.assert_equal(jax.device_get(again), jax.device_get(first))  # from the checkpoints
     np.savez(Path(folder, f"{jax.process_index()}.npz"), **first)

@@ -12,11 +12,6 @@ import pytest
 import orcaid_jax as ox
 
 
-@pytest.fixture(scope="module")
-def alone():
-    return {name: np.array(value) for name, value in on_devices.results(None, None).items()}
-
-
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return str(server.getsockname()[1])
@@ -24,7 +19,7 @@ def free_port():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("processes", [1, 2])
-def test_sweeps_and_sharded_runs_match_one_device(alone, processes, tmp_path):
+def test_sweeps_and_sharded_runs_match_one_device(processes, tmp_path):
     command, port = (
         [sys.executable, on_devices.__file__, tmp_path, str(4 // processes)],
         free_port(),
@@ -32,6 +27,7 @@ def test_sweeps_and_sharded_runs_match_one_device(alone, processes, tmp_path):
     peers = [[]] if processes == 1 else [["0", port], ["1", port]]
     running = [subprocess.Popen([*command, *peer]) for peer in peers]
     try:
+        alone = {name: np.array(x) for name, x in on_devices.results(None, None, processes).items()}
         assert [process.wait(900) for process in running] == [0] * processes
     finally:
         for process in running:
