@@ -26,12 +26,12 @@ METHODS = {
     "viper": ox.Viper(rounds=3, samples=1500, episodes=32),
     "fipe": ox.Fipe(rounds=3, samples=1500, episodes=32),
 }
-# test_distill.py has the default pair. All others run with the slow tests.
-QUICK = {("svm", "fipe"), ("axis", "viper"), ("knn", "dagger"), ("svm", "paper")}
-PAIRS = [
-    pytest.param(*pair, marks=[] if pair in QUICK else [pytest.mark.slow])
-    for pair in itertools.product(STUDENTS, METHODS)
-]
+# Each student and each method is run in at least two pairs. The other pairs are only traced.
+QUICK = [("svm", "fipe"), ("axis", "viper"), ("knn", "dagger"), ("svm", "paper")]
+SLOW = [("oblique", "orcaid"), ("oblique", "paper"), ("oblique", "fipe")]
+SLOW += [("axis", "dagger"), ("knn", "orcaid"), ("svm", "viper")]
+PAIRS = [*QUICK, *(pytest.param(*pair, marks=pytest.mark.slow) for pair in SLOW)]
+TRACED = [pair for pair in itertools.product(STUDENTS, METHODS) if pair not in QUICK + SLOW]
 RNG = np.random.default_rng(0)
 PLACES, LEGAL = RNG.uniform(-1, 1, (2000, 2)), RNG.integers(0, 4, (2000, 1)) != np.arange(3)
 
@@ -97,6 +97,14 @@ def test_a_team_with_masks(student, method, tmp_path):
     assert not compiled
     np.testing.assert_array_equal(act(again.policy, rows), chosen)
     assert not np.array_equal(other.history.mean_return, run.history.mean_return)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("student", "method"), TRACED)
+def test_the_other_pairs_fit_together(student, method):
+    student, method = STUDENTS[student], METHODS[method]
+    run = jax.eval_shape(lambda: ox.distill(KEY, doors(), pay, student, method))
+    assert run.history.size.shape == (method.most_fits(student),)
 
 
 @pytest.mark.slow
