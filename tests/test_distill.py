@@ -176,7 +176,7 @@ def test_a_teacher_that_does_not_fit_is_named(teacher, cause):
 
 
 def test_a_host_simulator_under_jit_is_refused():
-    with pytest.raises(ox.OrcaidError, match="Gymnasium"):
+    with pytest.raises(ox.OrcaidError, match=r"cannot run under jit.*Gymnasium"):
         jax.jit(lambda key: ox.distill(key, "gymnasium:Pendulum-v1", lambda obs: 0.0))(KEY)
 
 

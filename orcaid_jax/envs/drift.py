@@ -84,6 +84,7 @@ def _agree(first: list[bytes], second: list[bytes]) -> bool:
     return all(a == b for a, b in zip(first, second, strict=False))
 
 
+@jax.ensure_compile_time_eval()  # under `jit`, the refusal is left to the loop
 def _probe(env: Adapter, seed: int = 0) -> list[bytes]:
     """An episode of seeded random actions, up to any step that the simulator fails on.
 
