@@ -3,7 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -30,12 +30,12 @@ def make_room() -> None:
 
 
 @contextlib.contextmanager
-def compiling(program: jax.stages.Lowered) -> Iterator[None]:
+def compiling(program: jax.stages.Lowered) -> Iterator[Future]:
     """Compile on another core during this block. The function's next call then finds it ready."""
     pool = ThreadPoolExecutor(1)
     compiled = pool.submit(program.compile)
     pool.shutdown(wait=False)
-    yield
+    yield compiled
     compiled.result()
 
 

@@ -61,12 +61,12 @@ def _init_while_compiling(
     """The fit takes longest to compile, and needs only the state's shapes."""
     if loop.student.on_host or under_jit() or is_traced((loop, key)) or is_placed((loop, key)):
         return loop.init(key)
-    with compiling(lower(state_shapes(loop, key))):
+    with compiling(lower(state_shapes(loop, key))) as compiled:
         state = loop.init(key)
-        # No model has played, so these only compile.
-        if loop.method.reevaluations:
-            loop._reevaluated(state)
-        loop.result(state)
+        if not compiled.done():  # no model has played, so these only compile
+            if loop.method.reevaluations:
+                loop._reevaluated(state)
+            loop.result(state)
         return state
 
 
