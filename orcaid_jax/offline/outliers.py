@@ -33,7 +33,12 @@ def find_outliers(table: Float[Array, "N D"], real: Bool[Array, "N"]) -> Outlier
     spaced = table[rows[slot * each + slot * extra // last]]
     median = jnp.nanmedian(jnp.where(slot[:, None] <= last, spaced, jnp.nan), axis=0)
     distance = jnp.abs(table - median) * real[:, None]
-    farthest = jax.lax.top_k(distance.T, len(ranks) + 1)[0]
+    # Ranking is slow, and finds a gap only where few rows come near the farthest.
+    farthest = jax.lax.cond(
+        jnp.any(jnp.sum(_GAP * distance >= distance.max(axis=0), axis=0) <= most),
+        lambda: jax.lax.top_k(distance.T, len(ranks) + 1)[0],
+        lambda: jnp.zeros((table.shape[1], len(ranks) + 1), distance.dtype),
+    )
     following, few = farthest[:, 1:], ranks < FEWEST_ROWS
     gaps = (farthest[:, :-1] > _GAP * following) & (following > 0) & (ranks <= most)
     # A column that is mostly constant, such as a flag, has no spread for a group to swamp.
